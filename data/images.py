@@ -1,8 +1,10 @@
 """Image files: Pillow reads their headers, and OpenCV, which keeps every bit depth, their pixels."""
 
+import contextlib
 import io
 import warnings
 import zlib
+from dataclasses import dataclass
 from typing import IO, Literal, NamedTuple, Protocol
 
 import cv2
@@ -21,10 +23,33 @@ Size = tuple[int, int]
 _END_MARKERS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 
 
+class TooLargeError(DataError):
+    def __init__(self, source: object, max_pixels: int) -> None:
+        super().__init__(source, max_pixels)
+
+    def __str__(self) -> str:
+        source, max_pixels = self.args
+        return f"{source} is over the limit of {max_pixels / 10**6:g} megapixels. Tile or reduce it."
+
+
 class ImageSource(Protocol):
     """A path, or anything else that opens like one."""
 
     def open(self, mode: Literal["rb"], /) -> IO[bytes]: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Decoded:
+    """Pixels that are in memory already, in place of a file."""
+
+    name: str
+    pixels: np.ndarray
+
+    def open(self, mode: Literal["rb"], /) -> IO[bytes]:
+        raise io.UnsupportedOperation(f"{self.name} has no file")
+
+    def __str__(self) -> str:
+        return self.name
 
 
 class Header(NamedTuple):
@@ -42,13 +67,13 @@ class Header(NamedTuple):
         return (width, height) if self.orientation >= 5 else (height, width)
 
 
-def read_header(source: ImageSource) -> Header:
+def read_header(source: ImageSource, max_pixels: int = MAX_PIXELS) -> Header:
     """Describes an image and checks that it is whole, without decoding it unless in doubt."""
     with reading(source), source.open("rb") as file:
         length = file.seek(0, io.SEEK_END)
         file.seek(max(length - 1024, 0))
         tail = file.read()
-        image = _open(file, source)
+        image = _open(file, source, max_pixels)
         header = Header(
             stored_size=(image.height, image.width),
             channels=1 if image.mode != "P" and Image.getmodebase(image.mode) == "L" else 3,
@@ -64,10 +89,13 @@ def read_header(source: ImageSource) -> Header:
 
 def decode(source: ImageSource, header: Header) -> np.ndarray:
     """Height × width × channels, in the file's own number type, without any alpha."""
+    if isinstance(source, Decoded):
+        return source.pixels
     flags = cv2.IMREAD_ANYDEPTH | (cv2.IMREAD_COLOR_RGB if header.channels == 3 else cv2.IMREAD_GRAYSCALE)
     if header.orientation == 1:
         flags |= cv2.IMREAD_IGNORE_ORIENTATION
-    with reading(source), source.open("rb") as file:
+    pixels = None
+    with reading(source), source.open("rb") as file, contextlib.suppress(cv2.error):
         pixels = cv2.imdecode(np.frombuffer(file.read(), np.uint8), flags)
     if pixels is None or pixels.shape[:2] != header.size:
         raise DataError(f"{source} cannot be decoded: it is damaged. Replace or remove it.")
@@ -82,19 +110,27 @@ def resize(pixels: np.ndarray, size: Size) -> np.ndarray:
     return cv2.resize(pixels, size[::-1], interpolation=method).reshape(*size, -1)
 
 
-def _open(file: IO[bytes], source: ImageSource) -> ImageFile.ImageFile:
-    too_large = DataError(f"{source} is over the limit of {MAX_PIXELS // 10**6} megapixels. Tile or reduce it.")
+def to_16_bits(pixels: np.ndarray) -> np.ndarray:
+    """From 8 or 16 bits, so that white stays white."""
+    return pixels * np.uint16(257) if pixels.dtype == np.uint8 else pixels
+
+
+def require_within(pixels: int, max_pixels: int, source: object) -> None:
+    if pixels > max_pixels:
+        raise TooLargeError(source, max_pixels)
+
+
+def _open(file: IO[bytes], source: ImageSource, max_pixels: int) -> ImageFile.ImageFile:
     try:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
             image = Image.open(file, formats=("JPEG", "PNG", "TIFF", "BMP", "WEBP", "PPM"))
     except Image.DecompressionBombError as error:
-        raise too_large from error
+        raise TooLargeError(source, max_pixels) from error
     except UnidentifiedImageError as error:
         raise DataError(
             f"{source} is truncated, or is not a JPEG, PNG, TIFF, BMP, WebP or PNM image of up to 32 bits."
         ) from error
-    if image.width * image.height > MAX_PIXELS:
-        raise too_large
+    require_within(image.width * image.height, max_pixels, source)
     return image
 
 

@@ -3,9 +3,9 @@
 import functools
 import math
 import os
-import statistics
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
 import grain
@@ -13,15 +13,19 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, UInt
 
 from modtr_jax.data.augment import Boxes, Sample, compose
+from modtr_jax.data.canvases import choose_canvases
 from modtr_jax.data.classes import DROPPED, IGNORED, ClassMap
 from modtr_jax.data.config import Augmentation
-from modtr_jax.data.images import Size
-from modtr_jax.data.index import Frame, Index
+from modtr_jax.data.images import to_16_bits
+from modtr_jax.data.index import Index
 from modtr_jax.data.scaling import FrameReader
 
-MAX_TRAINING_CANVASES = 3
+# Decoding and resizing release the GIL, so threads do the work of processes without copying batches.
+_THREADS = min(os.cpu_count() or 1, 16)
+_READ_AHEAD = 2 * _THREADS
 
 Key = TypeVar("Key")
+Value = TypeVar("Value")
 
 
 class Batch(NamedTuple):
@@ -81,7 +85,8 @@ class TrainingBatches:
 
     def between(self, start: int, stop: int) -> Iterable[Batch]:
         """The batches for steps `start` to `stop`, read ahead in threads."""
-        return _prefetched(grain.MapDataset.range(start, stop).map(self._batches.__getitem__))
+        batches = grain.MapDataset.range(start, stop).map(self._batches.__getitem__)
+        return batches.to_iter_dataset(grain.ReadOptions(num_threads=_THREADS, prefetch_buffer_size=_READ_AHEAD))
 
     def _assemble(self, step: int, positions: Sequence[int]) -> Batch:
         count, shape = len(self._slots), (len(self._slots), self._capacity)
@@ -109,7 +114,7 @@ class TrainingBatches:
         frame = self._frames[position]
         pixels = self._reader.read(frame)
         if pixels.dtype != self._dtype:
-            pixels = pixels * np.uint16(257)
+            pixels = to_16_bits(pixels)
         rows = self._rows[self._sets[position]][frame.labels]
         boxes = frame.relative_boxes, np.maximum(rows, 0), frame.is_ignored | (rows == IGNORED)
         return Sample(pixels, Boxes(*(part[rows != DROPPED] for part in boxes)))
@@ -122,43 +127,15 @@ def _mix(streams: Sequence[tuple[grain.MapDataset, float]]) -> grain.MapDataset:
     return grain.MapDataset.mix([stream for stream, _ in streams], [weight for _, weight in streams])
 
 
-def choose_canvases(sizes: Sequence[Size]) -> list[Size]:
-    """A canvas for each frame: its own size if there are few sizes, else the median of its orientation."""
-    if len(set(sizes)) <= MAX_TRAINING_CANVASES:
-        return list(sizes)
-    medians = {
-        is_portrait: tuple(statistics.median_high(sizes[i][axis] for i in positions) for axis in (0, 1))
-        for is_portrait, positions in _positions_by([height > width for height, width in sizes]).items()
-    }
-    return [(medians[height > width][0], medians[height > width][1]) for height, width in sizes]
-
-
-class FrameBatch(NamedTuple):
-    positions: Sequence[int]
-    """Which frames these are. Any further images only fill the batch."""
-    images: UInt[np.ndarray, "n h w channels"]
-
-
-def frame_batches(frames: Sequence[Frame], reader: FrameReader, batch_size: int) -> Iterable[FrameBatch]:
-    """Every frame once, unpadded: only frames of one size and kind share a batch."""
-    kinds = [(reader.size(frame), frame.header.channels, reader.dtype(frame)) for frame in frames]
-    plan = [
-        positions[start : start + batch_size]
-        for positions in _positions_by(kinds).values()
-        for start in range(0, len(positions), batch_size)
-    ]
-
-    def assemble(positions: list[int]) -> FrameBatch:
-        images = [reader.read(frames[position]) for position in positions]
-        return FrameBatch(positions, np.stack(images + images[:1] * (batch_size - len(images))))
-
-    return _prefetched(grain.MapDataset.source(plan).map(assemble)) if plan else ()
-
-
-def _prefetched(batches: grain.MapDataset) -> grain.IterDataset:
-    # Decoding and resizing release the GIL, so threads do the work of processes without copying batches.
-    threads = min(os.cpu_count() or 1, 16)
-    return batches.to_iter_dataset(grain.ReadOptions(num_threads=threads, prefetch_buffer_size=2 * threads))
+def read_ahead(read: Callable[[Key], Value], keys: Iterable[Key]) -> Iterator[Value]:
+    """`map` in threads that keep a few items ahead, for a stream of any length."""
+    with ThreadPoolExecutor(_THREADS) as pool:
+        started: deque[Future[Value]] = deque()
+        for key in keys:
+            started.append(pool.submit(read, key))
+            if len(started) > _READ_AHEAD:
+                yield started.popleft().result()
+        yield from (each.result() for each in started)
 
 
 def _positions_by(keys: Sequence[Key]) -> dict[Key, list[int]]:

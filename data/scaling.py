@@ -11,8 +11,9 @@ from modtr_jax.data import DataError
 from modtr_jax.data.images import Depth, Size, decode, resize
 from modtr_jax.data.index import Frame
 
-_PERCENTILES = (0.1, 99.9)
-_PERCENTILE_SAMPLE = 100_000
+PERMILLES = (1, 999)
+"""The 0.1st and the 99.9th percentile."""
+PERCENTILE_SAMPLE = 100_000
 
 
 @dataclass(frozen=True)
@@ -66,12 +67,12 @@ class Scaling:
 
 
 def _robust_range(pixels: np.ndarray) -> tuple[float, float]:
-    step = math.isqrt(pixels.shape[0] * pixels.shape[1] // _PERCENTILE_SAMPLE) + 1
+    step = math.isqrt(pixels.shape[0] * pixels.shape[1] // PERCENTILE_SAMPLE) + 1
     sample = pixels[::step, ::step]
     sample = sample[np.isfinite(sample)]
     if sample.size == 0:
         return 0, 0
-    low, high = np.percentile(sample, _PERCENTILES, method="nearest")
+    low, high = np.percentile(sample, np.divide(PERMILLES, 10), method="nearest")
     if low == high:  # a speck on a flat ground, which is then all there is to see
         low, high = pixels[np.isfinite(pixels)].min(), pixels[np.isfinite(pixels)].max()
     return float(low), float(high)

@@ -90,6 +90,7 @@ def _suits_winograd(x: Features, kernel_shape: tuple[int, ...], stride: int, min
         (size, stride) == (3, 1)
         and x.dtype == jnp.float32  # the transforms amplify rounding too much for fewer bits
         and min(cin, cout) >= min_channels
+        and not any(map(jax.export.is_symbolic_dim, x.shape))
         and 9 * math.prod(x.shape[:3]) * cin * cout >= _WINOGRAD_MIN_MULTIPLICATIONS
     )
 

@@ -9,12 +9,19 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from modtr_jax.config import Config
     from modtr_jax.config_files import load_config
+    from modtr_jax.deployed import load
     from modtr_jax.evaluation import evaluate
     from modtr_jax.training import train
 
-__all__ = ["Config", "UsageError", "evaluate", "load_config", "train"]
+__all__ = ["Config", "UsageError", "evaluate", "load", "load_config", "train"]
 
-_MODULES = {"Config": "config", "load_config": "config_files", "evaluate": "evaluation", "train": "training"}
+_MODULES = {
+    "Config": "config",
+    "load_config": "config_files",
+    "evaluate": "evaluation",
+    "load": "deployed",
+    "train": "training",
+}
 
 
 class UsageError(Exception):

@@ -6,17 +6,21 @@ import sys
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Literal
 
 import tyro
 
 from modtr_jax import UsageError
 from modtr_jax.arguments import parse, parse_known, take_option
-from modtr_jax.config import Config, validated
+from modtr_jax.config import Config, validated, within_bounds
 from modtr_jax.config_files import first_stage, load_config, shipped_configs, shipped_methods
 from modtr_jax.data import DataError
 from modtr_jax.data.config import DataConfig
 from modtr_jax.detectors import WeightsError
+from modtr_jax.server.settings import Settings
 from modtr_jax.stopping import Stopped
 
 
@@ -149,21 +153,76 @@ def _predict(
     model: str | None = None,
     detector: str | None = None,
     weights: str | None = None,
-    threshold: float = 0.5,
+    threshold: float | None = None,
+    translation: bool = False,
+    canvas: tuple[str, ...] = (),
+    batch_size: int | None = None,
 ) -> None:
-    """Detect objects in images.
+    """Detect objects in images and videos.
 
     Args:
-        inputs: Image files, or folders of them.
-        out: Where to write detections.json and the annotated pictures.
-        model: A run's folder.
-        detector: A detector to use as it is, in place of a run.
-        weights: The detector's weights file. Default: the official weights, or those that the run records.
-        threshold: The lowest score to report.
+        inputs: Image or video files, or folders of them.
+        out: Where to write detections.json and the annotated pictures and videos.
+        model: A run's folder, or a bundle.
+        detector: A detector to use as it is, in place of a model.
+        weights: The detector's weights file. Default: the official weights, or those that the model records.
+        threshold: The lowest score to report. Default: the one that the model chose on val, or 0.5.
+        translation: Also draw the detections on what the detector is shown.
+        canvas: Sizes like 640x512 to letterbox to, as the server does. Default: each frame at its own size.
+        batch_size: Frames at once on each device. Default: 1 on a CPU, else 8.
     """
+    if (model is None) == (detector is None):
+        raise UsageError("Give either --model RUN_OR_BUNDLE, or --detector NAME for a detector as it is.")
+
+    from modtr_jax.deployed import load, load_bare
     from modtr_jax.prediction import predict
 
-    predict(inputs, out, model, detector, weights, threshold)
+    loader = partial(load if model else load_bare, model or detector or "", weights, canvas, batch_size)
+    predict(inputs, out, loader, threshold, translation)
+
+
+def _serve(argv: Sequence[str], program: str) -> None:
+    """Serve one detector for many sensors over HTTP."""
+    settings = within_bounds(parse(Settings, argv, program), Settings, "--")
+    _require_extra("serve", "fastapi", "prometheus_client", "python_multipart", "uvicorn")
+
+    from modtr_jax.server.serving import serve
+
+    serve(settings)
+
+
+def _export(
+    run: str,
+    /,
+    out: str,
+    format: Literal["bundle", "onnx", "torch"] = "bundle",
+    with_detector: bool = False,
+    weights: str | None = None,
+    threshold: float | None = None,
+    canvas: str | None = None,
+) -> None:
+    """Write a trained model as a bundle, as ONNX, or as PyTorch state dicts.
+
+    Args:
+        run: A run's folder, or a bundle.
+        out: A new file; for torch, a new folder.
+        format: A bundle is what predict, serve and modtr_jax.load take in place of a run.
+        with_detector: Include the frozen detector. For onnx, that is the whole path from pixels to boxes.
+        weights: The detector's weights file, if that is no longer where training had it.
+        threshold: The lowest score to report. Default: the one that the run chose on val.
+        canvas: The frame size of a whole-path ONNX model, like 640x512. Default: the size that the run trained at.
+    """
+    if format == "onnx":
+        _require_extra("onnx", "onnx", "onnxruntime")
+
+    from modtr_jax.export import export
+
+    export(run, out, format, with_detector, weights, threshold, canvas)
+
+
+def _require_extra(extra: str, *modules: str) -> None:
+    if not all(map(find_spec, modules)):
+        raise UsageError(f"This needs the `{extra}` extra. In the checkout, run: pip install '.[{extra}]'")
 
 
 def _convert(source: str, /, out: Path, classes: tuple[str, ...] = (), norm_eps: float | None = None) -> None:
@@ -229,6 +288,8 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "train": _train,
     "eval": _eval,
     "predict": _predict,
+    "serve": _serve,
+    "export": _export,
     "convert": _convert,
     "sweep": _sweep,
     "report": _report,
@@ -248,7 +309,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             print("usage: modtr COMMAND [--help] ...", "", *summaries, sep="\n")
         elif name not in _COMMANDS:
             raise UsageError(f"There is no command {name!r}. Choose from: {', '.join(_COMMANDS)}.")
-        elif name in ("train", "eval", "sweep"):  # their defaults come from a file that is itself an argument
+        elif name in ("train", "eval", "sweep", "serve"):  # these parse their own arguments
             _COMMANDS[name](rest, f"modtr {name}")
         else:
             parse(_COMMANDS[name], rest, f"modtr {name}")

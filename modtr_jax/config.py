@@ -1,7 +1,7 @@
 """An experiment's settings. Each docstring below is also that key's `--help` text."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta
@@ -11,6 +11,7 @@ from modtr_jax.data.config import Count, DataConfig, NonNegative, Positive, Prob
 
 Fusion = Literal["product", "sum", "softmax", "mean", "spatial", "none", "residual", "gain"]
 Encoder = Literal["resnet18", "resnet34", "mobilenet_v2", "mobilenet_v3_small", "mobilenet_v3_small_minimal"]
+Settings = TypeVar("Settings")
 Side = Annotated[int, Meta(ge=32, le=8192)]
 
 
@@ -152,13 +153,17 @@ class Config:
     """Seeds the start of what trains, the order and augmentation of images, and any held-out split."""
 
 
-def validated(config: Config) -> Config:
-    """The config with every key checked against its type and its bounds."""
+def within_bounds(settings: Settings, kind: type[Settings], prefix: str) -> Settings:
+    """With every key checked against its type and its bounds. `prefix` comes before a key in a message."""
     try:
-        config = msgspec.convert(msgspec.to_builtins(config), Config)
+        return msgspec.convert(msgspec.to_builtins(settings), kind)
     except msgspec.ValidationError as error:
-        problem, _, key = str(error).partition(" - at `$")
-        raise UsageError(f"config{key.rstrip('`')} has an unusable value. {problem}.") from error
+        problem, _, key = str(error).partition(" - at `$.")
+        raise UsageError(f"{prefix}{key.rstrip('`')} has an unusable value. {problem}.") from error
+
+
+def validated(config: Config) -> Config:
+    config = within_bounds(config, Config, "config.")
     if config.tensorfact.complementarity != "none" and not config.tensorfact.delta_alpha:
         raise UsageError(
             "tensorfact.complementarity compares a kernel with its branch. Set tensorfact.delta_alpha too."

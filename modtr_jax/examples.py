@@ -6,7 +6,8 @@ import numpy as np
 from PIL import Image
 
 from modtr_jax.data.classes import ClassMap
-from modtr_jax.data.index import Frame, Index
+from modtr_jax.data.images import Size
+from modtr_jax.data.index import Index
 from modtr_jax.detectors.transform import extent
 from modtr_jax.drawing import LabelledBox, picture, sheet
 from modtr_jax.predictor import Found, Predictor
@@ -31,7 +32,7 @@ def comparison_sheet(
             if row >= 0
         ]
         before, after = (
-            labelled(each[position].select(names, _THRESHOLD), frame, names) for each in (zero_shot, found)
+            labelled(each[position].select(names, _THRESHOLD), frame.header.size, names) for each in (zero_shot, found)
         )
         cells += [
             ("Input, with its labels", picture(pixels, truths, _SIDE)),
@@ -44,8 +45,8 @@ def comparison_sheet(
     return sheet(cells, columns=3)
 
 
-def labelled(found: Found, frame: Frame, names: dict[int, str]) -> list[LabelledBox]:
+def labelled(found: Found, size: Size, names: dict[int, str]) -> list[LabelledBox]:
     """Detections for drawing, the surest last so that it ends on top."""
-    boxes = (found.boxes / extent(frame.header.size)).tolist()
+    boxes = (found.boxes / extent(size)).tolist()
     details = zip(boxes, found.scores.tolist(), found.rows.tolist(), strict=True)
     return [(box, f"{names[row]} {score:.2f}", row) for box, score, row in details][::-1]

@@ -1,5 +1,6 @@
 """From a config to its model and weights, whether they are about to train or are those of a run."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,11 +10,11 @@ from etils import epath
 from modtr_jax import UsageError, detectors, hosts
 from modtr_jax.checkpoints import Checkpoints
 from modtr_jax.config import Config, DetectorConfig
+from modtr_jax.data.images import Size
 from modtr_jax.data.scaling import FrameReader, Scaling
 from modtr_jax.detectors import UNTRAINED
 from modtr_jax.detectors.detector import Pretrained
 from modtr_jax.detectors.structures import LossOptions, Variables
-from modtr_jax.devices import local_mesh
 from modtr_jax.equalisation import Equaliser
 from modtr_jax.model import Model
 from modtr_jax.new_classes import Head
@@ -51,10 +52,7 @@ class Method:
 
     @property
     def trains(self) -> bool:
-        config = self.config
-        return bool(
-            config.translator.kind == "unet" or config.tensorfact.is_on or self._trained_patterns or self.head.donors
-        )
+        return _trains(self.config, self.head)
 
     def start(self) -> tuple[Variables, Variables]:
         """The trainable variables before the first step, and the frozen ones."""
@@ -73,8 +71,8 @@ class Method:
             return trainable, merge(frozen, self._factors)
         return merge(trainable, self._factors), frozen
 
-    def predictor(self, trained: Variables) -> Predictor:
-        return Predictor(self.model, self._over_pretrained(trained), self.reader, local_mesh())
+    def predictor(self, trained: Variables, canvases: Sequence[Size] = (), batch_size: int | None = None) -> Predictor:
+        return Predictor(self.model, self._over_pretrained(trained), self.reader, canvases, batch_size)
 
     def rgb_detector(self, trained: Variables) -> Pretrained:
         """What is left for RGB: the detector with whatever training changed in it, without added rows or adapter."""
@@ -119,10 +117,11 @@ class Method:
         return merge(join(detector=self.pretrained.variables), self._factors, trained)
 
 
-def bare_predictor(pretrained: Pretrained, scaling: Scaling) -> Predictor:
-    return Predictor(
-        Model(pretrained.detector), join(detector=pretrained.variables), FrameReader(scaling), local_mesh()
-    )
+def bare_predictor(
+    pretrained: Pretrained, scaling: Scaling, canvases: Sequence[Size] = (), batch_size: int | None = None
+) -> Predictor:
+    variables = join(detector=pretrained.variables)
+    return Predictor(Model(pretrained.detector), variables, FrameReader(scaling), canvases, batch_size)
 
 
 @hosts.from_first
@@ -137,6 +136,11 @@ def load_detector(config: DetectorConfig, workdir: epath.Path | None = None) -> 
             raise UsageError(f"The detector of {weights} is {name}, not {config.name}. Name {name} as the detector.")
     else:
         loaded = detectors.load(config.name, weights, classes=config.classes, norm_eps=config.norm_eps)
+    return configured(loaded, config)
+
+
+def configured(loaded: Pretrained, config: DetectorConfig) -> Pretrained:
+    """With the config's sizes and loss."""
     options = LossOptions(config.smooth_l1_beta, config.proposals)
     own = loaded.detector.architecture.convention
     min_size, max_size = config.min_size or own.min_size, config.max_size or own.max_size
@@ -163,13 +167,25 @@ def load_run(workdir: epath.Path, record: Record, config: Config, scaling: Scali
             if getattr(getattr(config, group), key) != getattr(getattr(record.config, group), key):
                 raise UsageError(f"{group}.{key} is fixed by training, so it cannot be changed for {workdir}.")
     pretrained = load_detector(config.detector, workdir)
-    if pretrained.digest != record.detector_hash:
-        raise UsageError(
-            f"{workdir} was trained with other detector weights than {config.detector.weights or 'the official ones'} "
-            f"(hash {record.detector_hash[:12]}, not {pretrained.digest[:12]}). Name the file that it was trained with."
-        )
-    method = Method(config, pretrained, scaling, record.head)
-    if not method.trains:
-        return method, {}
+    require_hash(pretrained, record.detector_hash, workdir, config.detector.weights)
+    return Method(config, pretrained, scaling, record.head), trained_variables(workdir, record)
+
+
+def trained_variables(workdir: epath.Path, record: Record) -> Variables:
+    if not _trains(record.config, record.head):
+        return {}
     with Checkpoints(workdir, read_only=True) as checkpoints:
-        return method, checkpoints.best_variables()
+        return checkpoints.best_variables()
+
+
+def require_hash(pretrained: Pretrained, expected: str, model: object, weights: str | None) -> None:
+    if pretrained.digest != expected:
+        raise UsageError(
+            f"{model} was trained with other detector weights than {weights or 'the official ones'} "
+            f"(hash {expected[:12]}, not {pretrained.digest[:12]}). Name the file that it was trained with."
+        )
+
+
+def _trains(config: Config, head: Head) -> bool:
+    changes_detector = config.tensorfact.is_on or config.detector.trainable or config.detector.head == "new"
+    return bool(config.translator.kind == "unet" or changes_detector or head.donors)

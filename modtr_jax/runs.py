@@ -14,9 +14,11 @@ from flax.traverse_util import flatten_dict
 from modtr_jax import UsageError, hosts
 from modtr_jax.config import Config, ReportConfig
 from modtr_jax.data.scaling import Scaling
+from modtr_jax.data.sensor import Sensor
 from modtr_jax.detectors import UNTRAINED
 from modtr_jax.new_classes import Head
 from modtr_jax.storage import Location, locate, write_json
+from modtr_jax.threshold import Threshold
 
 FORMAT_VERSION = 1
 UNTRAINED_DETECTOR = "detector.safetensors"
@@ -37,6 +39,9 @@ class Record:
     device_count: int
     versions: dict[str, str]
     format_version: int = FORMAT_VERSION
+    sensor: Sensor | None = None
+    threshold: Threshold = Threshold()
+    """Chosen once training has finished."""
 
 
 @hosts.from_first

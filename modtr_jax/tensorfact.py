@@ -45,7 +45,7 @@ def branch_kernel(branch: Factors, kernel: Kernel) -> Kernel:
 
 def factorise(kernel: np.ndarray, alpha: float) -> Factors:
     """The best factors of rank α × the full one. B has orthonormal columns, so a step of A is that step of K."""
-    matrix = np.reshape(kernel, (_taps(kernel), -1)).astype(np.float64)
+    matrix = np.asarray(kernel, np.float64).reshape(_taps(kernel), -1)
     rank = max(math.floor(alpha * min(matrix.shape) + 0.5), 1)
     b = np.linalg.eigh(matrix @ matrix.T)[1][:, ::-1][:, :rank]  # the leading singular vectors
     b, a = b.reshape(*kernel.shape[:2], rank), (b.T @ matrix).reshape(rank, *kernel.shape[2:])

@@ -49,7 +49,7 @@ def progress(
         first = first or (now, done)
         if now > first[0]:
             rate = (done - first[1]) / (now - first[0])
-            remark = f"{rate:.2f} {unit}/s, {timedelta(seconds=round((total - done) / rate))} left  {remark}"
+            remark = f"{rate:.2f} {unit}/s, {timedelta(seconds=round(max(total - done, 0) / rate))} left  {remark}"
         bar.update(task, completed=done, description=remark)
         if not _messages.is_terminal and (now - last_line >= _SECONDS_BETWEEN_LOG_LINES or done == total):
             note(f"{description}: {done}/{total}  {remark}".rstrip())

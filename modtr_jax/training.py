@@ -2,8 +2,6 @@
 
 import hashlib
 import io
-import itertools
-import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib.metadata import version
@@ -20,6 +18,7 @@ from modtr_jax.data.dataset import Dataset, require_disjoint
 from modtr_jax.data.index import Index
 from modtr_jax.data.pipeline import TrainingBatches
 from modtr_jax.data.scaling import Scaling
+from modtr_jax.data.sensor import Sensor
 from modtr_jax.data_sets import describe_and_map, open_datasets
 from modtr_jax.detectors import UNTRAINED
 from modtr_jax.detectors.detector import Pretrained
@@ -43,6 +42,7 @@ from modtr_jax.storage import Location, exclusive, locate, write_whole
 from modtr_jax.terminal import note, show_metrics
 from modtr_jax.train_loop import fit
 from modtr_jax.train_step import host_slots
+from modtr_jax.validation import Validation
 from modtr_jax.weight_tree import count_parameters
 
 
@@ -81,6 +81,7 @@ def _train(config: Config, workdir: epath.Path) -> dict[str, Any]:
     earlier = earlier_record(workdir, record)
     record = replace(record, head=earlier.head if earlier else _head(config, classes, pretrained, scaling, trains))
     method, classes = Method(config, pretrained, scaling, record.head), ClassMap(classes.targets, record.head.classes)
+    record = replace(record, sensor=Sensor.of([frame for index in trains for frame in index.frames], method.reader))
     trainable, frozen = method.start()
     parameters = {
         "total": count_parameters(trainable) + count_parameters(frozen),
@@ -96,7 +97,10 @@ def _train(config: Config, workdir: epath.Path) -> dict[str, Any]:
             f"Run: {workdir}; training {parameters['trainable']:,} of {parameters['total']:,} parameters "
             f"on {jax.device_count()} × {jax.devices()[0].device_kind}"
         )
-        best = _fit(method, trainable, frozen, trains, vals, classes, workdir) if method.trains else {}
+        validation = Validation(method, vals, classes)
+        best = _fit(method, trainable, frozen, trains, validation, classes, workdir) if method.trains else {}
+        record = replace(record, threshold=validation.threshold(best))
+        note(f"The threshold for predictions is {record.threshold}.")
         metrics = _report(method, best, reports, classes, rgb, parameters, workdir)
         write_record(workdir, record)  # files may have moved, and `report` may have changed, since the first start
     return metrics
@@ -115,11 +119,11 @@ def _fit(
     trainable: Variables,
     frozen: Variables,
     trains: Sequence[Index],
-    vals: Sequence[Index],
+    validation: Validation,
     classes: ClassMap,
     workdir: epath.Path,
 ) -> Variables:
-    config, validations = method.config, itertools.count()
+    config = method.config
     batches = TrainingBatches(
         trains,
         classes,
@@ -130,15 +134,8 @@ def _fit(
         cache_bytes=config.data.cache_gib * 2**30,
         slots=host_slots(config.train),
     )
-
-    def validate(variables: Variables) -> dict[str, Any]:
-        """Each set counts alike."""
-        predictor, is_first = method.predictor(variables), next(validations) == 0
-        scores = [detect_and_score(predictor, index, classes, "Validating", compiles=is_first).scores for index in vals]
-        return {name: statistics.mean(each[name] for each in scores) for name in ("AP", "AP50", "AP75")}
-
     with Checkpoints(workdir) as checkpoints:
-        fit(method.model, config.train, trainable, frozen, batches, validate, checkpoints, workdir)
+        fit(method.model, config.train, trainable, frozen, batches, validation.scores, checkpoints, workdir)
         return checkpoints.best_variables()
 
 

@@ -45,7 +45,9 @@ class UNet(nn.Module):
     @nn.compact
     def __call__(self, images: Features) -> Features:
         _, height, width, _ = images.shape
-        padded = jnp.pad(images, ((0, 0), (0, -height % _STRIDE), (0, -width % _STRIDE), (0, 0)))
+        # Spelt as a multiple, so that an export at symbolic sizes can tell that every halving is exact.
+        below, right = ((side + _STRIDE - 1) // _STRIDE * _STRIDE - side for side in (height, width))
+        padded = jnp.pad(images, ((0, 0), (0, below), (0, right), (0, 0)))
         *skips, x = BACKBONES[self.encoder].network(self.norms, name=encoder_name(self.encoder))(padded)
         for i, block_width in enumerate(_DECODER_WIDTHS):
             x = DecoderBlock(block_width, self.norms, name=f"decoder.blocks.{i}")(x, skips.pop() if skips else None)

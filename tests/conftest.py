@@ -7,7 +7,8 @@ import pytest
 from hypothesis import settings
 
 from modtr_jax import detectors
-from tests import oracles
+from modtr_jax.detectors.architectures import ARCHITECTURES
+from tests import oracles, tiny
 
 # Two devices, so that every run in the tests goes through a real mesh.
 jax.config.update("jax_num_cpu_devices", 2)
@@ -44,6 +45,19 @@ def official_retinanet_file(official_file):
 @pytest.fixture(scope="session")
 def retinanet(official_retinanet_file):
     return detectors.load("retinanet")
+
+
+@pytest.fixture(scope="session")
+def tiny_runs(tmp_path_factory):
+    return tiny.Runs(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="module")
+def tiny_models(tiny_runs):
+    """Runs on the tiny detector, each made when it is first asked for."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(ARCHITECTURES, "tiny", tiny.ARCHITECTURE)
+        yield tiny_runs
 
 
 @pytest.fixture(scope="session")

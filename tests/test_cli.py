@@ -34,6 +34,17 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
         ("eval --workdir set", "not a run"),
         ("predict set --out out", "--model RUN"),
         ("predict nowhere.jpg --detector detr --out out", "nowhere.jpg"),
+        ("predict set --model broken.py --out out", "is not a bundle"),
+        ("predict set --model nowhere --out out", "no run or bundle"),
+        ("predict set --detector detr --canvas 640 --out out", "WIDTHxHEIGHT"),
+        ("predict set --detector detr --batch_size 0 --out out", "1 or more"),
+        ("export set --out broken.py", "exists already"),
+        ("export set --out new", "not a run"),
+        ("serve --port 0", "--translator NAME=RUN_OR_BUNDLE"),
+        ("serve --translator set", "NAME=RUN_OR_BUNDLE"),
+        ("serve --detector detr --watch nowhere", "no folder nowhere"),
+        ("serve --detector detr --max_requests 0", "--max_requests"),
+        ("serve --detector detr --host 0.0.0.0", "MODTR_TOKEN"),
         ("convert detr --out broken.py", "exists already"),
         ("train --config demo --method fine", "finetune_head"),
         ("train --config demo --method hallucidet", "--method hallucidet_rgb first"),
@@ -59,7 +70,9 @@ def test_a_mistake_ends_with_status_2_and_its_remedy(tmp_path, capsys, arguments
     assert not (tmp_path / "runs").exists()
 
 
-@pytest.mark.parametrize("name", ["train", "eval", "predict", "convert", "sweep", "report", "inspect", "prepare"])
+@pytest.mark.parametrize(
+    "name", ["train", "eval", "predict", "serve", "export", "convert", "sweep", "report", "inspect", "prepare"]
+)
 def test_help_does_not_import_jax(name):
     code = "import sys\nfrom modtr_jax.cli import main\ntry: main()\nfinally: print('jax' in sys.modules)"
     output = subprocess.check_output([sys.executable, "-c", code, name, "--help"], text=True)

@@ -1,4 +1,4 @@
-"""A run of each released format still opens. The files in stored/ are never written again."""
+"""A run and a bundle of each released format still opens. The files in stored/ are never written again."""
 
 import json
 import shutil
@@ -7,6 +7,8 @@ from pathlib import Path
 import jax
 import pytest
 
+import modtr_jax
+from modtr_jax import bundle
 from modtr_jax.checkpoints import Checkpoints
 from modtr_jax.cli import main
 from modtr_jax.method import load_run
@@ -14,11 +16,13 @@ from modtr_jax.runs import FORMAT_VERSION, read_record
 from modtr_jax.train_step import TrainState, make_optimizer
 from tests.cats import write_set
 
+STORED = Path(__file__).parent / "stored"
+
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))
 def run(request, tmp_path):
     """DETR with a new class, an adapter and a moving average, after two steps."""
-    shutil.unpack_archive(Path(__file__).parent / f"stored/run_format_{request.param}.zip", tmp_path / "run")
+    shutil.unpack_archive(STORED / f"run_format_{request.param}.zip", tmp_path / "run")
     return tmp_path / "run"
 
 
@@ -33,6 +37,16 @@ def test_it_gives_the_detections_that_it_gave(run, tmp_path):
             "score": pytest.approx(stored["score"], abs=2e-3),
             "bbox": pytest.approx(stored["bbox"], abs=0.5),
         }
+
+
+@pytest.mark.parametrize("version", range(1, bundle.FORMAT_VERSION + 1))
+def test_a_bundle_gives_the_detections_of_its_run(version, tmp_path):
+    """Each was exported from the first stored run."""
+    shutil.unpack_archive(STORED / "run_format_1.zip", tmp_path / "run")
+    images = sorted(write_set(tmp_path / "cats", "moggy").glob("JPEGImages/test*"))
+    found = modtr_jax.load(STORED / f"bundle_format_{version}.safetensors")(images)
+    assert found == modtr_jax.load(tmp_path / "run")(images)
+    assert "moggy" in [each["label"] for each in found[1]]
 
 
 def test_it_can_resume(run):

@@ -4,9 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from modtr_jax.data.augment import Boxes, Sample, compose
+from modtr_jax.data.canvases import MAX_TRAINING_CANVASES, letterbox
 from modtr_jax.data.classes import map_classes
 from modtr_jax.data.config import Augmentation
-from modtr_jax.data.pipeline import MAX_TRAINING_CANVASES, TrainingBatches, frame_batches
+from modtr_jax.data.pipeline import TrainingBatches, read_ahead
 from modtr_jax.data.scaling import FrameReader
 from modtr_jax.detectors.coco import COCO_CLASSES
 from tests import sets
@@ -117,14 +118,25 @@ def test_grey_colour_and_deep_frames_share_a_batch(tmp_path):
     assert (batch.images == batch.images[..., :1]).all()
 
 
-def test_evaluation_sees_each_frame_once_and_untouched(tmp_path):
-    scenes, seen = mixed_scenes(), []
-    for positions, images in frame_batches(index_of(tmp_path, scenes).frames, FrameReader(), 2):
-        assert len(images) == 2
-        for position, image in zip(positions, images, strict=False):
-            np.testing.assert_array_equal(image[..., 0], scenes[position].pixels)
-        seen += positions
-    assert sorted(seen) == list(range(len(scenes)))
+def test_reading_ahead_keeps_the_order_and_stays_near():
+    source = iter(range(1000))
+    stream = read_ahead(str, source)
+    assert [next(stream) for _ in range(5)] == list("01234")
+    assert next(source) < 50
+    assert list(read_ahead(str, range(100))) == list(map(str, range(100)))
+
+
+sides = st.tuples(st.integers(1, 5000), st.integers(1, 5000))
+
+
+@given(sides, st.lists(sides, min_size=1, max_size=4))
+def test_a_letterbox_fits_keeps_the_shape_and_leaves_a_declared_size_alone(size, canvases):
+    canvas, covered = letterbox(size, canvases)
+    scale = min(np.divide(canvas, size))
+    assert canvas in canvases
+    assert all(0 < part <= side for part, side in zip(covered, canvas, strict=True))
+    np.testing.assert_allclose(covered, np.multiply(size, scale), atol=1)
+    assert letterbox(size, [*canvases, size]) == (size, size)
 
 
 @given(st.integers(0, 2**31), st.sampled_from([1, 4]), st.sampled_from([np.uint8, np.uint16]), st.sampled_from([1, 3]))

@@ -1,0 +1,1 @@
+"""`modtr serve`: one detector in memory, and a translator or an adapter for each modality."""

@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+
+from modtr_jax.data import DataError
+from modtr_jax.data.video import VideoReader
+from tests import sets
+from tests.videos import write_video
+
+FRAMES = [scene.pixels for scene in sets.scenes(30)]
+CODECS = {"mp4": "libx264", "mov": "libx264", "mkv": "libx264", "avi": "mpeg4", "ts": "libx264", "wmv": "wmv2"}
+
+
+def frames_of(path):
+    with VideoReader(path) as video:
+        return [(seconds, frame.image.pixels) for seconds, frame in video]
+
+
+@pytest.mark.parametrize(("pixel_format", "offset"), [("gray", 0), ("gray12le", 3000), ("gray16le", 7000)])
+def test_grey_video_keeps_the_sensors_numbers(tmp_path, pixel_format, offset):
+    frames = [each + np.uint16(offset) if offset else each for each in FRAMES[:3]]
+    read = frames_of(write_video(tmp_path / "raw.mkv", frames, pixel_format=pixel_format))
+    np.testing.assert_array_equal([pixels[..., 0] for _, pixels in read], frames, strict=True)
+
+
+@pytest.mark.parametrize("suffix", CODECS)
+def test_each_container_gives_every_frame_at_its_time(tmp_path, suffix):
+    read = frames_of(write_video(tmp_path / f"10:30 clip.{suffix}", FRAMES, CODECS[suffix], "yuv420p"))
+    np.testing.assert_allclose([seconds for seconds, _ in read], np.arange(30) / 10, atol=1e-3)
+    assert np.abs(np.array([pixels[..., 1] for _, pixels in read], float) - FRAMES).mean() < 15
+
+
+def test_a_phones_rotation_is_applied(tmp_path):
+    ((_, pixels),) = frames_of(write_video(tmp_path / "phone.mp4", FRAMES[:1], "libx264", "yuv420p", rotation=-90))
+    assert np.abs(pixels[..., 1].astype(float) - np.rot90(FRAMES[0], -1)).mean() < 15
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "mkv", "avi"])
+def test_a_cut_video_is_reported(tmp_path, suffix):
+    path = write_video(tmp_path / f"cut.{suffix}", FRAMES, CODECS[suffix], "yuv420p")
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(DataError, match=r"cut\..* is (truncated|damaged)"):
+        frames_of(path)
+
+
+def test_a_playlist_is_not_followed(tmp_path):
+    write_video(tmp_path / "other.mkv", FRAMES[:2])
+    with pytest.raises(DataError, match="not a video"):
+        frames_of(sets.write(tmp_path / "list.mp4", "ffconcat version 1.0\nfile other.mkv\n"))
