@@ -97,7 +97,10 @@ def finished(
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
         options.optimized_model_filepath, options.log_severity_level = str(Path(folder, "model.onnx")), 3
-        onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        # That fusion gives a constant inside a loop the name of another outside it.
+        onnxruntime.InferenceSession(
+            model.SerializeToString(), options, ["CPUExecutionProvider"], disabled_optimizers=["ReshapeFusion"]
+        )
         model = onnx.load(options.optimized_model_filepath)
     del model.opset_import[:]  # ONNX Runtime lists its own domains, used or not
     model.opset_import.extend(opsets)
