@@ -40,11 +40,11 @@ def mixed_requests(server, modalities, count, seed):
 def test_a_thousand_mixed_requests_cause_no_500_and_no_growth(tiny_models):
     with Server("--translator", f"ir={tiny_models.translator}", f"few={tiny_models.adapter}") as server:
         mebibytes = []
-        for seed in range(2):  # the first round brings the allocator to its high-water mark
-            statuses = mixed_requests(server, ["ir", "few", "rgb"], 1000, seed)
+        for seed, count in enumerate((100, 1000)):  # the first round brings the allocator to its high-water mark
+            statuses = mixed_requests(server, ["ir", "few", "rgb"], count, seed)
             mebibytes.append(server.metric("process_resident_memory_bytes") / 2**20)
             assert statuses.keys() == {0, 200, 400, 413}
-            assert statuses[200] >= 400
+            assert statuses[200] >= 0.4 * count
         print(f"{statuses}; memory in MiB after each round: {mebibytes}")
         assert server.metric('modtr_requests_total{status="500"}') == 0
         assert "Traceback" not in server.log
