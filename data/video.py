@@ -47,7 +47,7 @@ class VideoReader:
         """Each frame's time in seconds, and the frame, upright and at its own bit depth. Its id is its number."""
         start, end = None, 0.0
         with self._naming_faults():
-            for number, decoded in enumerate(self._container.decode(self._stream)):
+            for number, decoded in enumerate(self._decode()):
                 time = float(number / self.rate) if decoded.pts is None else decoded.time
                 start = time if start is None else start
                 end = max(end, time + (float(decoded.duration * (decoded.time_base or 0)) or float(1 / self.rate)))
@@ -56,10 +56,24 @@ class VideoReader:
         if start is None or end < self._stated_seconds() - max(0.5, 2 / float(self.rate)):
             raise DataError(f"{self._path} is truncated: it ends after {end:.1f} of {self._stated_seconds():.1f} s.")
 
+    def _decode(self) -> Iterator[av.VideoFrame]:
+        """Goes on past damage. A camera's stream may start between key frames, and that is no damage."""
+        has_started, damaged = False, 0
+        for packet in self._container.demux(self._stream):
+            try:
+                frames = packet.decode()
+            except av.InvalidDataError:
+                damaged += has_started
+                continue
+            has_started |= bool(frames)
+            yield from frames
+        if damaged:
+            raise DataError(f"{self._path} is damaged: {damaged} of its frames were skipped, and have no number.")
+
     def _stated_seconds(self) -> float:
         stream, container = self._stream, self._container
         if container.format.name == "avi":  # whose duration FFmpeg scales to the size of the file
-            return float(stream.frames / self.rate)
+            return float(stream.frames * (stream.time_base or 0))
         if stream.duration and stream.time_base:
             return float(stream.duration * stream.time_base)
         return (container.duration or 0) / av.time_base if len(container.streams) == 1 else 0

@@ -42,6 +42,22 @@ def test_a_cut_video_is_reported(tmp_path, suffix):
         frames_of(path)
 
 
+def test_a_damaged_frame_is_reported_after_all_the_others(tmp_path):
+    path, read = write_video(tmp_path / "clip.avi", FRAMES, "png"), []
+    parts = path.read_bytes().split(b"IHDR")
+    path.write_bytes(b"IHDR".join(parts[:9]) + b"junk" + b"IHDR".join(parts[9:]))
+    with pytest.raises(DataError, match="1 of its frames"), VideoReader(path) as video:
+        read.extend(frame.image.pixels[..., 0] for _, frame in video)
+    np.testing.assert_array_equal(read, FRAMES[:8] + FRAMES[9:])
+
+
+def test_a_stream_may_start_between_key_frames(tmp_path):
+    path = write_video(tmp_path / "clip.ts", FRAMES, "libx264", "yuv420p")
+    whole = path.read_bytes()
+    path.write_bytes(whole[188 * (len(whole) // 376) :] + whole)
+    assert len(frames_of(path)) >= len(FRAMES)
+
+
 def test_a_playlist_is_not_followed(tmp_path):
     write_video(tmp_path / "other.mkv", FRAMES[:2])
     with pytest.raises(DataError, match="not a video"):
