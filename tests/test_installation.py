@@ -23,7 +23,7 @@ def wheel(tmp_path_factory):
 
 def test_the_wheel_holds_every_module_under_one_import_name(wheel):
     packed = {name for name in zipfile.ZipFile(wheel).namelist() if name.startswith("modtr_jax/")}
-    expected = {f"modtr_jax/{path.name}" for path in CHECKOUT.glob("modtr_jax/*.py")}
+    expected = {f"modtr_jax/{path.name}" for path in CHECKOUT.glob("modtr_jax/*.*")}
     for folder in ("commands", "onnx_export", "server"):
         expected |= {str(path.relative_to(CHECKOUT)) for path in CHECKOUT.glob(f"modtr_jax/{folder}/*.*")}
     for folder in ("configs", "data", "detectors"):
