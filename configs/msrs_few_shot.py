@@ -15,5 +15,6 @@ config = replace(
     data=replace(_base.data, train_count=62),
     # The largest rank that keeps the adapter under 5% of DETR.
     tensorfact=TensorFactConfig(delta_alpha=0.1, rank=4, also_train=("*proj.bias", "*fc?.bias", "*norm.*")),
+    # Three times this rate scores about the same on val, and six times diverges. Fine-tuning wants 2e-5.
     train=replace(_base.train, steps=200, batch_size=1, lr=1e-4, validate_every=200),
 )
