@@ -44,7 +44,10 @@ def write_bundle(path, config, sensor, scaling=Scaling()):
     pretrained, rng = load_detector(config.detector), np.random.default_rng(0)
     head = Head(pretrained.detector.classes)
     trained = Method(config, pretrained, scaling, head).start()[0]
-    trained = jax.tree.map(lambda x: np.asarray(x) + 1e-3 * rng.standard_normal(x.shape, np.float32), trained)
+    if trained:
+        trained["params"] = jax.tree.map(
+            lambda x: x + 1e-3 * rng.standard_normal(x.shape, np.float32), trained["params"]
+        )
     names = {row: name for row, name in enumerate(head.classes) if name}
     groups = config.detector, config.translator, config.tensorfact
     description = Description(*groups, pretrained.digest, head, names, scaling, sensor, Threshold())
@@ -58,7 +61,7 @@ def assert_same_translations(bundle, folder, batches):
         (images,) = session.run(None, {"frames": frames})
         expected = [predictor.translate(as_frame(frame, "frame")) for frame in frames]
         print(f"{frames.shape}: largest difference {np.abs(np.moveaxis(images, 1, 3) - expected).max():.1e}")
-        np.testing.assert_allclose(np.moveaxis(images, 1, 3), expected, atol=1e-4, rtol=0)
+        np.testing.assert_allclose(np.moveaxis(images, 1, 3), expected, atol=1e-4, rtol=0, equal_nan=False)
 
 
 def assert_same_detections(session, model, frame, threshold):
@@ -95,7 +98,8 @@ def test_the_translator_matches_at_any_batch_and_size(tiny_models, tmp_path):
     ],
 )
 def test_every_encoder_matches(tiny_models, tmp_path, encoder, fusion):
-    translator = TranslatorConfig(encoder, weights="random", fusion=fusion)
+    # A random ResNet-34 with untrained norms doubles its variance in each block, until rounding shows in the output.
+    translator = TranslatorConfig(encoder, weights="imagenet" if encoder == "resnet34" else "random", fusion=fusion)
     config = Config(detector=DetectorConfig("tiny", str(tiny_models.weights)), translator=translator)
     bundle = write_bundle(tmp_path / "bundle", config, Sensor(((64, 96),), "16-bit", 1))
     assert_same_translations(bundle, tmp_path, [batch_of(2, 250, 130) * np.uint16(4) + 7000])

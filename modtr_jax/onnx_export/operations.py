@@ -154,8 +154,15 @@ def _reduce(graph: Graph, op: Operation, x: Tensor, *others: Tensor) -> Sequence
     return [graph.cast(graph.add(_REDUCTIONS[kind], x, axes, keepdims=0, noop_with_empty_axes=1), dtype)]
 
 
-def _cumulative_sum(graph: Graph, op: Operation, x: Tensor, start: Tensor) -> Tensor:
+def _reduce_window(graph: Graph, op: Operation, x: Tensor, start: Tensor) -> Tensor:
+    """Max pooling, or a cumulative sum."""
     window = integers(op, "window_dimensions")
+    if inner_kinds(op) == ["maximum"]:
+        top, bottom, left, right = integers(op, "padding")[2:6] if "padding" in op.attributes else [0] * 4
+        strides = integers(op, "window_strides")[1:3] if "window_strides" in op.attributes else [1, 1]
+        x = graph.transpose(x, [0, 3, 1, 2])
+        pooled = graph.add("MaxPool", x, kernel_shape=window[1:3], strides=strides, pads=[top, left, bottom, right])
+        return graph.transpose(pooled, [0, 2, 3, 1])
     axis = int(np.argmax(window))
     require(inner_kinds(op) == ["add"] and integers(op, "padding")[2 * axis] == shape_of(op.result)[axis] - 1, op)
     return graph.add("CumSum", x, np.int64(axis))
@@ -215,7 +222,7 @@ RULES: dict[str, Rule] = {
     "pad": _pad,
     "real_dynamic_slice": _slice,
     "reduce": _reduce,
-    "reduce_window": _cumulative_sum,
+    "reduce_window": _reduce_window,
     "reshape": lambda graph, op, x: graph.reshape(x, shape_of(op.result)),
     "slice": _slice,
     "sort": _sort,
