@@ -1,9 +1,12 @@
 """Times contenders alternately, each in a process of its own, so that a machine's moods hit all alike."""
 
+import contextlib
 import multiprocessing
+import os
 import platform
 import re
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,15 +14,18 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 Contender = Callable[[], Callable[[], object]]
-"""Sets itself up, and returns the job to time."""
+"""Sets itself up, and returns the job to time. A job with a loop of its own calls `end_lap` from there."""
+
+_to_referee: Connection
 
 
 @dataclass(frozen=True)
 class Timing:
     first_seconds: float
-    """The set-up and the first call, which includes any compilation."""
+    """From the start of the process to the end of the first lap, which includes any compilation."""
     seconds: list[float]
     peak_gib: float
+    """Of the GPU's memory if one was used, and otherwise of the host's."""
 
     @property
     def median(self) -> float:
@@ -29,18 +35,38 @@ class Timing:
 def race(contenders: dict[str, Contender], rounds: int) -> dict[str, Timing]:
     context = multiprocessing.get_context("spawn")
     pipes, firsts = {}, {}
+
+    def wait_for(name: str) -> float:
+        start = time.perf_counter()
+        pipes[name].recv()
+        return time.perf_counter() - start
+
+    def lap(name: str) -> float:
+        pipes[name].send(True)
+        return wait_for(name)
+
+    def finish(name: str) -> float:
+        pipes[name].send(False)
+        peak = pipes[name].recv()
+        with contextlib.suppress(EOFError):
+            pipes[name].recv()  # until its memory is free again
+        return peak
+
     for name, contender in contenders.items():
         pipes[name], theirs = context.Pipe()
         context.Process(target=_serve, args=(contender, theirs)).start()
         theirs.close()
-        firsts[name] = pipes[name].recv()
+        firsts[name] = wait_for(name)
+    laps = [{name: lap(name) for name in contenders} for _ in range(rounds)]
+    return {name: Timing(firsts[name], [each[name] for each in laps], finish(name)) for name in contenders}
 
-    def ask(name: str, again: bool) -> float:
-        pipes[name].send(again)
-        return pipes[name].recv()
 
-    laps = [{name: ask(name, True) for name in contenders} for _ in range(rounds)]
-    return {name: Timing(firsts[name], [lap[name] for lap in laps], ask(name, False)) for name in contenders}
+def end_lap() -> None:
+    """Returns when it is this contender's turn again. After the last round, the process ends here."""
+    _to_referee.send(None)
+    if not _to_referee.recv():
+        _to_referee.send(_peak_bytes() / 2**30)
+        os._exit(0)
 
 
 def speed_up(ours: Timing, theirs: Timing) -> str:
@@ -50,17 +76,24 @@ def speed_up(ours: Timing, theirs: Timing) -> str:
 
 
 def describe_machine() -> str:
-    return f"{multiprocessing.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}"
+    models = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or [platform.machine()]
+    return f"{len(os.sched_getaffinity(0))} cores of an {models[0]}, Python {platform.python_version()}"
 
 
 def _serve(contender: Contender, pipe: Connection) -> None:
-    start = time.perf_counter()
+    global _to_referee
+    _to_referee = pipe
     job = contender()
     while True:
         job()
-        pipe.send(time.perf_counter() - start)
-        if not pipe.recv():
-            break
-        start = time.perf_counter()
+        end_lap()
+
+
+def _peak_bytes() -> int:
+    torch, jax = sys.modules.get("torch"), sys.modules.get("jax")
+    if torch and torch.cuda.is_initialized():
+        return torch.cuda.max_memory_allocated()
+    if jax and jax.default_backend() != "cpu":
+        return jax.local_devices()[0].memory_stats()["peak_bytes_in_use"]
     # Not `ru_maxrss`, which a process inherits from its parent.
-    pipe.send(int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 2**20)
+    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])

@@ -10,10 +10,13 @@ those in any other layout a hundred times slower, and that includes the gradient
 
 import math
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
+from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
 from modtr_jax.detectors import depthwise, winograd
@@ -21,11 +24,12 @@ from modtr_jax.detectors import depthwise, winograd
 Features = Float[Array, "n h w c"]
 Kernel = Float[Array, "k k cin cout"]
 
-# With fewer channels, Winograd's transforms cost more than the multiplications that they save.
-_WINOGRAD_MIN_CHANNELS = 64
-_WINOGRAD_MIN_CHANNELS_FOR_KERNEL_GRADIENT = 32
-# Each Winograd shape takes half a second to compile, which a smaller layer does not earn back.
+# The transforms cost in proportion to cin + cout, and the saving is in proportion to cin × cout.
+_WINOGRAD_MIN_PRODUCT_OVER_SUM = 21
+# Each Winograd shape takes a quarter of a second to compile, which a smaller layer does not earn back.
 _WINOGRAD_MIN_MULTIPLICATIONS = 5e8
+# Winograd's tiles take several times their features' memory, so a batch of this many values goes image by image.
+_LARGE_FEATURES = 2**22
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
@@ -37,33 +41,37 @@ def convolve(x: Features, kernel: Kernel, stride: int) -> Features:
     return _forward(x, kernel, stride)
 
 
-@partial(jax.jit, static_argnums=2, inline=True)
+def _remember(x: CustomVJPPrimal, kernel: CustomVJPPrimal, stride: int) -> tuple[Features, tuple[Any, Any]]:
+    """Each operand's gradient needs only the other operand. So a frozen layer keeps no input."""
+    for_input = Partial(partial(_input_gradient, x.value.shape, stride), kernel.value) if x.perturbed else None
+    for_kernel = Partial(partial(_kernel_gradient, kernel.value.shape, stride), x.value) if kernel.perturbed else None
+    return _forward(x.value, kernel.value, stride), (for_input, for_kernel)
+
+
+def _backward(stride: int, gradients: tuple[Any, Any], cotangent: Features | SymbolicZero) -> tuple[Any, ...]:
+    return tuple(each(cotangent) if each and not isinstance(cotangent, SymbolicZero) else None for each in gradients)
+
+
+convolve.defvjp(_remember, _backward, symbolic_zeros=True)
+
+
+@partial(jax.jit, static_argnums=2)
 def _forward(x: Features, kernel: Kernel, stride: int) -> Features:
     return lax.platform_dependent(
         x, kernel, cpu=partial(_cpu_forward, stride=stride), default=partial(_stock, stride=stride)
     )
 
 
-@partial(jax.jit, static_argnums=0, inline=True)
-def _backward(stride: int, inputs: tuple[Features, Kernel], cotangent: Features) -> tuple[Features, Kernel]:
-    # Two separate choices, so that a frozen layer's kernel gradient is dead code and its input is freed.
-    x, kernel = inputs
-    input_gradient = lax.platform_dependent(
-        kernel,
-        cotangent,
-        cpu=partial(_cpu_input_gradient, x.shape, stride),
-        default=partial(_stock_input_gradient, x.shape, stride),
-    )
-    kernel_gradient = lax.platform_dependent(
-        x,
-        cotangent,
-        cpu=partial(_cpu_kernel_gradient, kernel.shape, stride),
-        default=partial(_stock_kernel_gradient, kernel.shape, stride),
-    )
-    return input_gradient, kernel_gradient
+@partial(jax.jit, static_argnums=(0, 1))
+def _input_gradient(shape: tuple[int, ...], stride: int, kernel: Kernel, cotangent: Features) -> Features:
+    cpu, stock = (partial(each, shape, stride) for each in (_cpu_input_gradient, _stock_input_gradient))
+    return lax.platform_dependent(kernel, cotangent, cpu=cpu, default=stock)
 
 
-convolve.defvjp(lambda x, kernel, stride: (_forward(x, kernel, stride), (x, kernel)), _backward)
+@partial(jax.jit, static_argnums=(0, 1))
+def _kernel_gradient(shape: tuple[int, ...], stride: int, x: Features, cotangent: Features) -> Kernel:
+    cpu, stock = (partial(each, shape, stride) for each in (_cpu_kernel_gradient, _stock_kernel_gradient))
+    return lax.platform_dependent(x, cotangent, cpu=cpu, default=stock)
 
 
 _nhwc = partial(lax.conv_general_dilated, dimension_numbers=("NHWC", "HWIO", "NHWC"))
@@ -84,12 +92,13 @@ def _stock_kernel_gradient(shape: tuple[int, ...], stride: int, x: Features, cot
     return jax.linear_transpose(lambda kernel: _stock(x, kernel, stride), like)(cotangent)[0]
 
 
-def _suits_winograd(x: Features, kernel_shape: tuple[int, ...], stride: int, min_channels: int) -> bool:
+def _suits_winograd(x: Features, kernel_shape: tuple[int, ...], stride: int, *, however_narrow: bool = False) -> bool:
     size, _, cin, cout = kernel_shape
+    cin, cout = (max(cin, cout),) * 2 if however_narrow else (cin, cout)
     return (
         (size, stride) == (3, 1)
         and x.dtype == jnp.float32  # the transforms amplify rounding too much for fewer bits
-        and min(cin, cout) >= min_channels
+        and (however_narrow or cin * cout >= _WINOGRAD_MIN_PRODUCT_OVER_SUM * (cin + cout))
         and not any(map(jax.export.is_symbolic_dim, x.shape))
         and 9 * math.prod(x.shape[:3]) * cin * cout >= _WINOGRAD_MIN_MULTIPLICATIONS
     )
@@ -100,7 +109,7 @@ def _cpu_forward(x: Features, kernel: Kernel, stride: int) -> Features:
         return depthwise.convolve(x, kernel, stride)
     if kernel.shape[0] == 1:
         return x[:, ::stride, ::stride] @ kernel[0, 0]
-    if _suits_winograd(x, kernel.shape, stride, _WINOGRAD_MIN_CHANNELS):
+    if _suits_winograd(x, kernel.shape, stride):
         return winograd.convolve(x, kernel)
     return _stock(x, kernel, stride)
 
@@ -108,7 +117,7 @@ def _cpu_forward(x: Features, kernel: Kernel, stride: int) -> Features:
 def _cpu_input_gradient(shape: tuple[int, ...], stride: int, kernel: Kernel, cotangent: Features) -> Features:
     if kernel.shape[2] < shape[-1]:
         return depthwise.input_gradient(shape, stride, kernel, cotangent)
-    if _suits_winograd(cotangent, kernel.shape, stride, _WINOGRAD_MIN_CHANNELS):
+    if _suits_winograd(cotangent, kernel.shape, stride):
         return winograd.input_gradient(kernel, cotangent)
     size = kernel.shape[0]
     unvisited = [(extent - 1) % stride for extent in shape[1:3]]
@@ -138,13 +147,19 @@ def _convolve_by_parity(x: Features, kernel: Kernel) -> Features:
 
 
 def _cpu_kernel_gradient(shape: tuple[int, ...], stride: int, x: Features, cotangent: Features) -> Kernel:
+    size = shape[0]
     if shape[2] < x.shape[-1]:
-        return depthwise.kernel_gradient(shape[0], stride, x, cotangent)
-    if shape[0] == 1:
+        return depthwise.kernel_gradient(size, stride, x, cotangent)
+    if size == 1:
         return jnp.einsum("nhwi,nhwo->io", x[:, ::stride, ::stride], cotangent).reshape(shape)
-    if _suits_winograd(x, shape, stride, _WINOGRAD_MIN_CHANNELS_FOR_KERNEL_GRADIENT):
+    if len(x) > 1 and max(x.size, cotangent.size) >= _LARGE_FEATURES:
+        by_image = x[:, None], cotangent[:, None]
+        return lax.map(lambda image: _cpu_kernel_gradient(shape, stride, *image), by_image).sum(0)
+    if _suits_winograd(x, shape, stride, however_narrow=True):
         return winograd.kernel_gradient(x, cotangent)
-    # The batch is what is summed over, so it takes the place of the channels.
-    padding = [(shape[0] // 2, shape[0] // 2 - (extent - 1) % stride) for extent in x.shape[1:3]]
-    by_channel = _nhwc(x.swapaxes(0, 3), jnp.moveaxis(cotangent, 0, 2), (1, 1), padding, rhs_dilation=(stride, stride))
-    return jnp.moveaxis(by_channel, 0, 2)
+    patches = jnp.pad(x, ((0, 0), (size // 2,) * 2, (size // 2,) * 2, (0, 0)))
+    for axis in (2, 1):
+        patches = jnp.concatenate(
+            [lax.slice_in_dim(patches, i, i + x.shape[axis], stride, axis) for i in range(size)], -1
+        )
+    return (patches.reshape(-1, patches.shape[-1]).T @ cotangent.reshape(-1, shape[-1])).reshape(shape)

@@ -24,7 +24,7 @@ def input_gradient(shape: tuple[int, ...], stride: int, kernel: Kernel, cotangen
 
 
 def kernel_gradient(size: int, stride: int, x: Features, cotangent: Features) -> Kernel:
-    taps = [(window * cotangent).sum((0, 1, 2)) for window in _windows(_pad(x, size), size, stride)]
+    taps = [(window * cotangent).sum((0, 1, 2)) for window in windows(_pad(x, size), size, stride)]
     return jnp.stack(taps).reshape(size, size, 1, -1)
 
 
@@ -34,11 +34,11 @@ def _pad(x: Features, size: int) -> Features:
 
 def _weighted_sum(padded: Features, kernel: Kernel, stride: int) -> Features:
     taps = kernel.reshape(-1, kernel.shape[-1])
-    terms = [window * tap for window, tap in zip(_windows(padded, len(kernel), stride), taps, strict=True)]
+    terms = [window * tap for window, tap in zip(windows(padded, len(kernel), stride), taps, strict=True)]
     return sum(terms[1:], terms[0])
 
 
-def _windows(padded: Features, size: int, stride: int) -> Iterator[Features]:
+def windows(padded: Features, size: int, stride: int) -> Iterator[Features]:
     """What each tap of the kernel sees."""
     n, height, width, channels = padded.shape
     for i, j in itertools.product(range(size), repeat=2):

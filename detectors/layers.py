@@ -1,13 +1,19 @@
 """Layers that compute what their PyTorch namesakes do."""
 
+import itertools
 from dataclasses import dataclass
+from functools import partial, reduce
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
+from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
 from modtr_jax.detectors.convolution import Features, convolve
+from modtr_jax.detectors.depthwise import windows
 
 _HE_NORMAL = nn.initializers.variance_scaling(2.0, "fan_in", "normal")
 HEAD_INIT = nn.initializers.normal(0.01)
@@ -95,18 +101,42 @@ class GroupNorm(nn.Module):
         return (x * gain + (bias - mean * gain)).astype(x.dtype)
 
 
+@jax.custom_vjp
 def max_pool(x: Features) -> Features:
     """The 3×3, stride-2 pooling of a ResNet's stem.
 
-    Written as selections, its gradient is eight times faster on the CPU than `nn.max_pool`'s.
+    Its gradient is far faster on the CPU than `nn.max_pool`'s, and needs only one byte for each output.
     As in torch, the first of several equal maxima gets the whole gradient.
     """
-    x = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)), constant_values=-jnp.inf)
-    for axis in (2, 1):
-        first, second, third = (lax.slice_in_dim(x, i, i + x.shape[axis] - 2, 2, axis) for i in range(3))
-        x = jnp.where(second > first, second, first)
-        x = jnp.where(third > x, third, x)
-    return x
+    return reduce(jnp.maximum, _pooling_windows(x))
+
+
+def _pooling_windows(x: Features) -> list[Features]:
+    padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)), constant_values=-jnp.inf)
+    return list(windows(padded, 3, 2))
+
+
+def _pool_and_remember(x: Features) -> tuple[Features, Partial]:
+    y, winner = max_pool(x), jnp.int8(8)
+    for tap, window in reversed(list(enumerate(_pooling_windows(x)[:-1]))):
+        winner = jnp.where(window == y, tap, winner)
+    return y, Partial(partial(_unpool, x.shape), winner)
+
+
+def _unpool(shape: tuple[int, ...], winner: Array, cotangent: Features) -> tuple[Features]:
+    """The 2×2 pixels that start at a window's centre also lie in the next windows, below and to the right."""
+    n, height, width, channels = cotangent.shape
+    winner, cotangent = (jnp.pad(each, ((0, 0), (0, 1), (0, 1), (0, 0))) for each in (winner, cotangent))
+    shares = []
+    for down, right in itertools.product(range(2), repeat=2):
+        rows, columns = np.arange(1, 3)[:, None, None, None] - 2 * down, np.arange(1, 3)[:, None] - 2 * right
+        taps = np.where((rows < 0) | (columns < 0), -1, 3 * rows + columns).astype(np.int8)
+        window = np.s_[:, down : down + height, None, right : right + width, None]
+        shares.append(jnp.where(winner[window] == taps, cotangent[window], 0))
+    return (reduce(jnp.add, shares).reshape(n, 2 * height, 2 * width, channels)[:, : shape[1], : shape[2]],)
+
+
+max_pool.defvjp(_pool_and_remember, lambda unpool, cotangent: unpool(cotangent))
 
 
 def upsample(x: Features) -> Features:

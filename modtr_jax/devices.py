@@ -11,6 +11,8 @@ from modtr_jax import hosts
 from modtr_jax.memory import keep_freed_memory
 
 DATA_AXIS = "data"
+# By default the CPU starts every operation as early as it can, which is no faster and takes a third more memory.
+COMPILER_OPTIONS = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 
 
 def data_mesh() -> Mesh:

@@ -43,6 +43,8 @@ class Method:
             learns_detector_norms="norms" in self._trained_patterns,
             precision=self.config.train.precision,
             tensorfact=self.config.tensorfact,
+            # One image already keeps a CPU's cores busy.
+            detects_singly=jax.default_backend() == "cpu" and not _trains_detector(self.config, self.head),
         )
 
     @property
@@ -187,5 +189,8 @@ def require_hash(pretrained: Pretrained, expected: str, model: object, weights: 
 
 
 def _trains(config: Config, head: Head) -> bool:
-    changes_detector = config.tensorfact.is_on or config.detector.trainable or config.detector.head == "new"
-    return bool(config.translator.kind == "unet" or changes_detector or head.donors)
+    return config.translator.kind == "unet" or _trains_detector(config, head)
+
+
+def _trains_detector(config: Config, head: Head) -> bool:
+    return bool(config.tensorfact.is_on or config.detector.trainable or config.detector.head == "new" or head.donors)

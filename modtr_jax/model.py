@@ -1,8 +1,13 @@
 """A method's computation: a function on the input, a function on the detector's weights, then the detector."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
+import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, UInt
 
 from modtr_jax.complementarity import Complementarity
@@ -30,6 +35,8 @@ class Model:
     precision: str = "float32"
     """That of the activations in training."""
     tensorfact: TensorFactConfig = TensorFactConfig()
+    detects_singly: bool = False
+    """In training, a wholly frozen detector takes one image at a time, and keeps little more than its ReLUs' masks."""
 
     def translate(self, variables: Variables, pixels: Pixels) -> Images:
         """What the detector is shown."""
@@ -57,11 +64,18 @@ class Model:
         detector = replace(self.detector, norms=norms)
         term = Complementarity(self.tensorfact, _base_params(variables), variables["params"].get("branches", {}))
         with term.watching():
-            terms, statistics = detector.loss(self.detector_variables(variables), images, targets, self.precision)
+            loss = partial(detector.loss, self.detector_variables(variables), dtype=self.precision)
+            is_mapped = self.detects_singly and len(images) > 1
+            terms, statistics = (_summed_over_images(loss, images, targets), {}) if is_mapped else loss(images, targets)
         terms |= term.result(targets.is_image)
         if norms.learn:
             changed["detector"] = statistics
         return terms, {name: tree for name, tree in changed.items() if tree}
+
+
+def _summed_over_images(loss: Callable[..., Any], images: Images, targets: Targets) -> dict[str, LossTerm]:
+    terms = lax.map(lambda image: loss(*image)[0], jax.tree.map(lambda array: array[:, None], (images, targets)))
+    return {name: LossTerm(term.total.sum(), term.normaliser.sum(), term.weight[0]) for name, term in terms.items()}
 
 
 def _base_params(variables: Variables) -> Params:

@@ -16,7 +16,7 @@ from modtr_jax import hosts
 from modtr_jax.config import TrainConfig
 from modtr_jax.data.pipeline import Batch
 from modtr_jax.detectors.structures import Targets, Variables
-from modtr_jax.devices import DATA_AXIS, place
+from modtr_jax.devices import COMPILER_OPTIONS, DATA_AXIS, place
 from modtr_jax.model import Model
 from modtr_jax.weight_tree import merge
 
@@ -112,7 +112,7 @@ def make_train_step(
     sharded = jax.shard_map(
         step, mesh=mesh, in_specs=(replicated, replicated, _BATCH_SPEC), out_specs=replicated, check_vma=False
     )
-    return jax.jit(sharded, donate_argnums=0)
+    return jax.jit(sharded, donate_argnums=0, compiler_options=COMPILER_OPTIONS)
 
 
 def _follow(average: Variables, variables: Variables, decay: float, optimizer_state: optax.OptState) -> Variables:

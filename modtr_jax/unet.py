@@ -5,11 +5,12 @@ from typing import get_args
 
 import flax.linen as nn
 import jax.numpy as jnp
+import numpy as np
 
 from modtr_jax import UsageError
 from modtr_jax.config import Encoder
 from modtr_jax.detectors import WeightsError
-from modtr_jax.detectors.convolution import Features
+from modtr_jax.detectors.convolution import Features, convolve
 from modtr_jax.detectors.layers import BatchNorm, Conv, Norms, upsample
 from modtr_jax.detectors.structures import Variables
 from modtr_jax.detectors.weights.backbones import BACKBONES
@@ -19,7 +20,35 @@ from modtr_jax.detectors.weights.state_dict import read_state_dict
 
 _PREFIXES = ("encoder_decoder.translator.", "translator.", "")
 _DECODER_WIDTHS = (256, 128, 64, 32, 16)
+_NARROW = 32
 _STRIDE = 32
+_DECODER_INIT = nn.initializers.he_uniform()
+# For an even and an odd pixel, which taps fall on each of the three neighbours at the low resolution.
+_TAPS_BY_PARITY = np.array([[[1, 0, 0], [0, 1, 1], [0, 0, 0]], [[0, 0, 0], [1, 1, 0], [0, 0, 1]]], np.float32)
+
+
+class UpsamplingConv(nn.Module):
+    """A 3×3 convolution of `x` at twice its size, concatenated with `skip`.
+
+    The narrow layers at high resolution are bound by memory, so they build neither. Each of the four pixels that a
+    pixel of `x` becomes sees its 3×3 neighbours through sums of the taps. That is one convolution at the low
+    resolution, with four times the channels.
+    """
+
+    width: int
+
+    @nn.compact
+    def __call__(self, x: Features, skip: Features | None) -> Features:
+        (n, height, width, channels), skips = x.shape, [] if skip is None else [skip]
+        shape = 3, 3, channels + sum(each.shape[-1] for each in skips), self.width
+        kernel = jnp.asarray(self.param("kernel", _DECODER_INIT, shape))
+        if self.width > _NARROW:
+            return convolve(jnp.concatenate([upsample(x), *skips], -1), kernel.astype(x.dtype), 1)
+        taps = _TAPS_BY_PARITY
+        merged = jnp.einsum("ari,bcj,ijxy->rcxaby", taps, taps, kernel[:, :, :channels], precision="highest")
+        y = convolve(x, merged.reshape(3, 3, channels, -1).astype(x.dtype), 1)
+        y = y.reshape(n, height, width, 2, 2, -1).swapaxes(2, 3).reshape(n, 2 * height, 2 * width, -1)
+        return y if skip is None else y + convolve(skip, kernel[:, :, channels:].astype(x.dtype), 1)
 
 
 class DecoderBlock(nn.Module):
@@ -28,11 +57,9 @@ class DecoderBlock(nn.Module):
 
     @nn.compact
     def __call__(self, x: Features, skip: Features | None) -> Features:
-        x = upsample(x) if skip is None else jnp.concatenate([upsample(x), skip], axis=-1)
-        for name in ("conv1", "conv2"):
-            x = Conv(self.width, 3, kernel_init=nn.initializers.he_uniform(), name=f"{name}.0")(x)
-            x = nn.relu(BatchNorm(self.norms, name=f"{name}.1")(x))
-        return x
+        x = nn.relu(BatchNorm(self.norms, name="conv1.1")(UpsamplingConv(self.width, name="conv1.0")(x, skip)))
+        x = Conv(self.width, 3, kernel_init=_DECODER_INIT, name="conv2.0")(x)
+        return nn.relu(BatchNorm(self.norms, name="conv2.1")(x))
 
 
 class UNet(nn.Module):
