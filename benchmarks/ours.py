@@ -17,6 +17,7 @@ from benchmarks.workloads import Workload, example
 
 def contender(workload: Workload, folder: Path) -> Callable[[], object]:
     sys.stdout = sys.stderr = (folder / "ours.log").open("a", buffering=1)
+    sys.modules["torch"] = None  # as in a user's install; tensorboardX would load it
     return _TASKS[workload.task](workload, folder)
 
 

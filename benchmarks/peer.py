@@ -1,11 +1,11 @@
 """Each task of the speed table in lean PyTorch: `channels_last`, a fused optimiser, no post-processing in training."""
 
-import contextlib
-import io
 import os
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 
@@ -18,12 +18,16 @@ from torch.nn.utils import parametrize
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.workloads import Workload, example
+from modtr_jax.config import DetectorConfig, TensorFactConfig
 
 DEVICE = "cpu" if os.environ["BENCHMARK_DEVICE"] == "cpu" else "cuda"
 
 _CONVERT = """
-import sys, safetensors.torch, torch
-safetensors.torch.save_file(torch.load(sys.argv[1], mmap=True), sys.argv[2])
+import sys, safetensors.torch, torch, torchvision
+with torch.device("meta"):
+    model = torchvision.models.detection.retinanet_resnet50_fpn(weights_backbone=None)
+model.load_state_dict(torch.load(sys.argv[1], mmap=True), assign=True)
+safetensors.torch.save_file(model.state_dict(), sys.argv[2])
 """
 
 
@@ -42,10 +46,12 @@ def contender(workload: Workload, folder: Path, variant: str) -> Callable[[], ob
 
 def count_flops(workload: Workload, folder: Path) -> int:
     """Per image, in direct convolutions and matrix products."""
-    job = contender(workload, folder, "eager")
+    job = contender(
+        replace(workload, task="train" if workload.task == "train" else "predict", batch=1), folder, "eager"
+    )
     with FlopCounterMode(display=False) as counter:
         job()
-    return counter.get_total_flops() // workload.images_per_lap
+    return counter.get_total_flops()
 
 
 def matrix_product(side: int) -> Callable[[], object]:
@@ -73,14 +79,12 @@ class _Model(nn.Module):
                 network.compile()
 
     def _unfreeze(self) -> None:
-        from fnmatch import fnmatchcase
-
         settings = self.config.tensorfact
         for name, layer in list(self.detector.named_modules()):
-            if any(stem in name for stem in ("body.conv1", "model.conv1", "embedder", "layer1.", "stages.0.")):
+            if any(stem in name for stem in ("body.conv1", "model.conv1", "layer1.")):
                 continue
             if settings.has_branches and isinstance(layer, nn.Conv2d | nn.Linear):
-                parametrize.register_parametrization(layer, "weight", _Branch(layer.weight, settings))
+                _add_branch(layer, settings)
             for key, parameter in layer.named_parameters(name, recurse=False):
                 if not settings.has_branches or any(fnmatchcase(key, each) for each in settings.also_train):
                     parameter.requires_grad_()
@@ -93,20 +97,31 @@ class _Model(nn.Module):
         return self.detector(images, targets)
 
 
+def _add_branch(layer: nn.Conv2d | nn.Linear, settings: TensorFactConfig) -> None:
+    """Merged into a 3×3 kernel, and beside a 1×1 or dense layer as in LoRA, which spares its kernel's gradient."""
+    (cout, cin, *window), rank = layer.weight.shape, settings.rank
+    if window == [3, 3]:
+        parametrize.register_parametrization(layer, "weight", _Branch(layer.weight, round(9 * settings.delta_alpha)))
+        return
+    kind = partial(nn.Conv2d, kernel_size=1) if window else nn.Linear
+    stride = {"stride": layer.stride} if window else {}
+    layer.branch = nn.Sequential(kind(cin, rank, bias=False, **stride), kind(rank, cout, bias=False))
+    nn.init.zeros_(layer.branch[1].weight)
+    layer.register_forward_hook(lambda layer, inputs, output: output + layer.branch(*inputs))
+
+
 class _Branch(nn.Module):
-    def __init__(self, weight: torch.Tensor, settings: object) -> None:
+    def __init__(self, weight: torch.Tensor, rank: int) -> None:
         super().__init__()
-        taps = weight[0, 0].numel()
-        rows, rank = (taps, round(settings.delta_alpha * taps)) if taps > 1 else (weight.shape[1], settings.rank)
-        self.a = nn.Parameter(torch.zeros(weight.numel() // rows, rank))
-        self.b = nn.Parameter(torch.randn(rank, rows) * weight.std())
+        self.a = nn.Parameter(torch.zeros(weight.numel() // 9, rank))
+        self.b = nn.Parameter(torch.randn(rank, 9) * weight.std())
 
     def forward(self, weight: torch.Tensor) -> torch.Tensor:
         return weight + (self.a @ self.b).view(weight.shape)
 
 
 class _Torchvision(nn.Module):
-    def __init__(self, config: object) -> None:
+    def __init__(self, config: DetectorConfig) -> None:
         super().__init__()
         options = {"rpn_pre_nms_top_n_train": config.proposals, "rpn_post_nms_top_n_train": config.proposals}
         options = options if config.name == "fasterrcnn" else {}
@@ -122,7 +137,7 @@ class _Torchvision(nn.Module):
 
 
 class _Detr(nn.Module):
-    def __init__(self, config: object) -> None:
+    def __init__(self, config: DetectorConfig) -> None:
         import transformers
 
         super().__init__()
@@ -150,7 +165,6 @@ class _Detr(nn.Module):
 def _train(workload: Workload, folder: Path, build: Callable[[], _Model]) -> Callable[[], object]:
     model = build()
     parameters, settings = [each for each in model.parameters() if each.requires_grad], model.config.train
-    print(f"Training {sum(each.numel() for each in parameters):,} parameters")
     optimizer = torch.optim.AdamW(parameters, settings.lr, fused=True)
     pixels, boxes, labels = map(torch.from_numpy, example(workload, workload.batch))
     targets = [{"boxes": a, "labels": b} for a, b in zip(boxes.to(DEVICE), labels.to(DEVICE), strict=True)]
@@ -195,10 +209,9 @@ def _evaluate(workload: Workload, folder: Path, build: Callable[[], _Model]) -> 
         for annotation in truth.anns.values():
             annotation |= {"iscrowd": 0, "area": annotation["bbox"][2] * annotation["bbox"][3]}
         evaluation = COCOeval(truth, truth.loadRes(np.array(rows)), "bbox")
-        with contextlib.redirect_stdout(io.StringIO()):
-            evaluation.evaluate()
-            evaluation.accumulate()
-            evaluation.summarize()
+        evaluation.evaluate()
+        evaluation.accumulate()
+        evaluation.summarize()
 
     return job
 

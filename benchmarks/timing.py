@@ -77,7 +77,7 @@ def speed_up(ours: Timing, theirs: Timing) -> str:
 
 def describe_machine() -> str:
     models = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or [platform.machine()]
-    return f"{len(os.sched_getaffinity(0))} cores of an {models[0]}, Python {platform.python_version()}"
+    return f"{len(os.sched_getaffinity(0))} cores, {models[0]}, Python {platform.python_version()}"
 
 
 def _serve(contender: Contender, pipe: Connection) -> None:

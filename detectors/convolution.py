@@ -150,16 +150,14 @@ def _cpu_kernel_gradient(shape: tuple[int, ...], stride: int, x: Features, cotan
     size = shape[0]
     if shape[2] < x.shape[-1]:
         return depthwise.kernel_gradient(size, stride, x, cotangent)
-    if size == 1:
-        return jnp.einsum("nhwi,nhwo->io", x[:, ::stride, ::stride], cotangent).reshape(shape)
-    if len(x) > 1 and max(x.size, cotangent.size) >= _LARGE_FEATURES:
+    if size > 1 and len(x) > 1 and max(x.size, cotangent.size) >= _LARGE_FEATURES:
         by_image = x[:, None], cotangent[:, None]
         return lax.map(lambda image: _cpu_kernel_gradient(shape, stride, *image), by_image).sum(0)
     if _suits_winograd(x, shape, stride, however_narrow=True):
         return winograd.kernel_gradient(x, cotangent)
     patches = jnp.pad(x, ((0, 0), (size // 2,) * 2, (size // 2,) * 2, (0, 0)))
     for axis in (2, 1):
-        patches = jnp.concatenate(
-            [lax.slice_in_dim(patches, i, i + x.shape[axis], stride, axis) for i in range(size)], -1
-        )
+        taps = [lax.slice_in_dim(patches, i, i + x.shape[axis], stride, axis) for i in range(size)]
+        patches = jnp.concatenate(taps, -1)
+    # As matrices, since XLA copies an operand with more axes into the transposed order, which is slow.
     return (patches.reshape(-1, patches.shape[-1]).T @ cotangent.reshape(-1, shape[-1])).reshape(shape)

@@ -64,20 +64,36 @@ class BatchNorm(nn.Module):
         running_var = self.variable("batch_stats", "var", jnp.ones, shape)
         mean, var = running_mean.value, running_var.value
         if self.norms.learn:
-            mean, var, count = _moments(x.astype(jnp.float32), self.norms.axis_name)
+            mean, var = _batch_moments(x.astype(jnp.float32), self.norms.axis_name)
+            count = x.size // x.shape[-1] * (lax.axis_size(self.norms.axis_name) if self.norms.axis_name else 1)
             running_mean.value += self.momentum * (mean - running_mean.value)
             running_var.value += self.momentum * (var * (count / max(count - 1, 1)) - running_var.value)
-        gain = scale * lax.rsqrt(var + self.norms.eps)
-        return (x * gain + (bias - mean * gain)).astype(x.dtype)
+        return _normalise(x, mean, var, scale, bias, self.norms.eps)
 
 
-def _moments(x: Features, axis_name: str | None) -> tuple[Float[Array, "c"], Float[Array, "c"], int]:
-    count = x.size // x.shape[-1]
+# These are jitted so that layers of one shape share their tracing.
+@partial(jax.jit, static_argnames="eps")
+def _normalise(x: Features, mean: Array, var: Array, scale: Array, bias: Array, eps: float) -> Features:
+    gain = scale * lax.rsqrt(var + eps)
+    return (x * gain + (bias - mean * gain)).astype(x.dtype)
+
+
+@partial(jax.jit, static_argnames="axis_name")
+def _batch_moments(x: Features, axis_name: str | None) -> tuple[Float[Array, "c"], Float[Array, "c"]]:
     mean, mean_square = x.mean((0, 1, 2)), jnp.square(x).mean((0, 1, 2))
     if axis_name is not None:
         mean, mean_square = lax.pmean((mean, mean_square), axis_name)
-        count *= lax.axis_size(axis_name)
-    return mean, jnp.maximum(mean_square - jnp.square(mean), 0), count
+    return mean, jnp.maximum(mean_square - jnp.square(mean), 0)
+
+
+@partial(jax.jit, static_argnames="groups")
+def _group_moments(x: Features, groups: int) -> tuple[Float[Array, "n 1 1 c"], Float[Array, "n 1 1 c"]]:
+    def group_mean(values: Features) -> Float[Array, "n 1 1 c"]:
+        means = values.mean((1, 2)).reshape(len(x), 1, 1, groups, -1).mean(-1)
+        return jnp.repeat(means, x.shape[-1] // groups, -1)
+
+    mean, mean_square = group_mean(x), group_mean(x * x)  # `square` would keep 2·x for its gradient, beside x
+    return mean, jnp.maximum(mean_square - jnp.square(mean), 0)
 
 
 class GroupNorm(nn.Module):
@@ -88,17 +104,9 @@ class GroupNorm(nn.Module):
 
     @nn.compact
     def __call__(self, x: Features) -> Features:
-        n, _, _, channels = x.shape
-        scale = self.param("scale", nn.initializers.ones, (channels,))
-        bias = self.param("bias", nn.initializers.zeros, (channels,))
-
-        def group_mean(values: Features) -> Float[Array, "n 1 1 c"]:
-            means = values.mean((1, 2)).reshape(n, 1, 1, self.groups, -1).mean(-1)
-            return jnp.repeat(means, channels // self.groups, -1)
-
-        mean, mean_square = group_mean(x.astype(jnp.float32)), group_mean(jnp.square(x.astype(jnp.float32)))
-        gain = scale * lax.rsqrt(jnp.maximum(mean_square - jnp.square(mean), 0) + self.eps)
-        return (x * gain + (bias - mean * gain)).astype(x.dtype)
+        scale = self.param("scale", nn.initializers.ones, x.shape[-1:])
+        bias = self.param("bias", nn.initializers.zeros, x.shape[-1:])
+        return _normalise(x, *_group_moments(x.astype(jnp.float32), self.groups), scale, bias, self.eps)
 
 
 @jax.custom_vjp

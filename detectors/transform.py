@@ -3,7 +3,6 @@
 import math
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -39,9 +38,20 @@ def resized(size: Size, min_size: int, max_size: int) -> Size:
 def to_canvas(images: Images, size: Size, convention: Convention) -> Images:
     """Normalises, resizes to `size`, and pads below and to the right up to a multiple."""
     images = (images - np.array(convention.mean, np.float32)) / np.array(convention.std, np.float32)
-    images = jax.image.resize(images, (len(images), *size, 3), "bilinear", antialias=False)
+    images = _stretch(_stretch(images, size[1], axis=2), size[0], axis=1)
     below, right = (-side % convention.multiple for side in size)
     return jnp.pad(images, ((0, 0), (0, below), (0, right), (0, 0)), constant_values=convention.padding)
+
+
+def _stretch(images: Images, length: int, axis: int) -> Images:
+    """Bilinear, without antialiasing. `jax.image.resize` gives the same, but multiplies by a whole matrix."""
+    old = images.shape[axis]
+    if length == old:
+        return images
+    points = ((np.arange(length) + 0.5) * (old / length) - 0.5).clip(0, old - 1)
+    before, after = (jnp.take(images, near(points).astype(np.int32), axis, mode="clip") for near in (np.floor, np.ceil))
+    share = (points % 1).astype(np.float32).reshape(-1, *[1] * (3 - axis))
+    return before * (1 - share) + after * share
 
 
 def extent(size: Size) -> np.ndarray:

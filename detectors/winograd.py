@@ -4,7 +4,9 @@ Each 4×4 output tile is Aᵀ[(G·k·Gᵀ) ⊙ (Bᵀ·d·B)]A for its 6×6 input
 """
 
 from collections.abc import Sequence
+from functools import partial
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -27,7 +29,7 @@ _KERNEL_TRANSFORM = np.einsum("ri,cj->crij", _G, _G).reshape(36, 9).astype(np.fl
 
 def convolve(x: Float[Array, "n h w cin"], kernel: Float[Array, "3 3 cin cout"]) -> Float[Array, "n h w cout"]:
     """A 3×3 convolution at stride 1 with one pixel of zero padding."""
-    return _untile(_transform_tiles(x, _BT) @ _transform_kernel(kernel, _KERNEL_TRANSFORM), like=x)
+    return _untile(_input_tiles(x) @ _transform_kernel(kernel, _KERNEL_TRANSFORM), x.shape[:3])
 
 
 def input_gradient(
@@ -35,39 +37,45 @@ def input_gradient(
 ) -> Float[Array, "n h w cin"]:
     """A convolution with the mirrored kernel. Mirroring the transform instead spares a slow copy of it."""
     mirrored = _transform_kernel(kernel, _KERNEL_TRANSFORM[:, ::-1])
-    return _untile(jnp.einsum("pto,pio->pti", _transform_tiles(cotangent, _BT), mirrored), like=cotangent)
+    return _untile(jnp.einsum("pto,pio->pti", _input_tiles(cotangent), mirrored), cotangent.shape[:3])
 
 
 def kernel_gradient(
     x: Float[Array, "n h w cin"], cotangent: Float[Array, "n h w cout"]
 ) -> Float[Array, "3 3 cin cout"]:
     """The transpose of `convolve` with respect to its kernel."""
-    transformed = jnp.einsum("pti,pto->pio", _transform_tiles(x, _BT), _transform_tiles(cotangent, _AT.T))
+    transformed = jnp.einsum("pti,pto->pio", _input_tiles(x), _transform_tiles(cotangent, _AT.T))
     return (_KERNEL_TRANSFORM.T @ transformed.reshape(36, -1)).reshape(3, 3, *transformed.shape[1:])
 
 
-def _tile_counts(x: Float[Array, "n h w c"]) -> tuple[int, int]:
-    return -(-x.shape[1] // 4), -(-x.shape[2] // 4)
+def _tile_counts(shape: tuple[int, ...]) -> tuple[int, int]:
+    return -(-shape[1] // 4), -(-shape[2] // 4)
 
 
 def _transform_kernel(kernel: Float[Array, "3 3 cin cout"], matrix: np.ndarray) -> Float[Array, "36 cin cout"]:
     return (matrix @ kernel.reshape(9, -1)).reshape(36, *kernel.shape[2:])
 
 
-def _untile(tiles: Float[Array, "36 tiles c"], like: Float[Array, "n h w _"]) -> Float[Array, "n h w c"]:
+# Both transforms are jitted so that a layer's three passes share their tracing.
+@partial(jax.jit, static_argnums=1)
+def _untile(tiles: Float[Array, "36 tiles c"], shape: tuple[int, ...]) -> Float[Array, "n h w c"]:
     """Aᵀ·m·A for each tile m, laid side by side."""
-    n, height, width, _ = like.shape
-    rows, columns = _tile_counts(like)
+    (n, height, width), (rows, columns) = shape, _tile_counts(shape)
     tiles = _combine(_AT, list(tiles.reshape(6, 6, n, rows, columns, -1)), axis=4)
     tiles = _combine(_AT, list(tiles), axis=2)
     return tiles.reshape(n, 4 * rows, 4 * columns, -1)[:, :height, :width]
+
+
+@jax.jit
+def _input_tiles(x: Float[Array, "n h w c"]) -> Float[Array, "36 tiles c"]:
+    return _transform_tiles(x, _BT)
 
 
 def _transform_tiles(x: Float[Array, "n h w c"], matrix: np.ndarray) -> Float[Array, "36 tiles c"]:
     """M·d·Mᵀ for the tiles d that start every four pixels; they overlap when M is six wide."""
     size = matrix.shape[1]
     halo = (size - 4) // 2
-    rows, columns = _tile_counts(x)
+    rows, columns = _tile_counts(x.shape)
     bottom, right = 4 * rows - x.shape[1] + halo, 4 * columns - x.shape[2] + halo
     x = jnp.pad(x, ((0, 0), (halo, bottom), (halo, right), (0, 0)))
     x = _combine(matrix, [x[:, i : i + 4 * rows - 3 : 4] for i in range(size)], axis=0)

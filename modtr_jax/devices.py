@@ -11,8 +11,12 @@ from modtr_jax import hosts
 from modtr_jax.memory import keep_freed_memory
 
 DATA_AXIS = "data"
-# By default the CPU starts every operation as early as it can, which is no faster and takes a third more memory.
-COMPILER_OPTIONS = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+COMPILER_OPTIONS = {
+    # By default the CPU starts every operation as early as it can, which is no faster and takes a third more memory.
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+    # Lets it see that most donated weights can be updated in place.
+    "xla_cpu_copy_insertion_use_region_analysis": True,
+}
 
 
 def data_mesh() -> Mesh:

@@ -8,7 +8,6 @@ import jax
 from etils import epath
 
 from modtr_jax import UsageError, detectors, hosts
-from modtr_jax.checkpoints import Checkpoints
 from modtr_jax.config import Config, DetectorConfig
 from modtr_jax.data.images import Size
 from modtr_jax.data.scaling import FrameReader, Scaling
@@ -176,6 +175,8 @@ def load_run(workdir: epath.Path, record: Record, config: Config, scaling: Scali
 def trained_variables(workdir: epath.Path, record: Record) -> Variables:
     if not _trains(record.config, record.head):
         return {}
+    from modtr_jax.checkpoints import Checkpoints  # a bundle need not wait for Orbax
+
     with Checkpoints(workdir, read_only=True) as checkpoints:
         return checkpoints.best_variables()
 

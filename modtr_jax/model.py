@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, UInt
 
+from modtr_jax.branch_gradients import ThinBranches
 from modtr_jax.complementarity import Complementarity
 from modtr_jax.config import TensorFactConfig
 from modtr_jax.detectors.class_head import Params
@@ -45,8 +46,10 @@ class Model:
 
     def detector_variables(self, variables: Variables) -> Variables:
         """The weights that the detector runs with: dense kernels, with any branches and new rows merged in."""
-        parts = variables["params"]
-        params = with_branches(_base_params(variables), parts.get("branches", {}))
+        return self._merged(variables, _base_params(variables), variables["params"].get("branches", {}))
+
+    def _merged(self, variables: Variables, base: Params, branches: Params) -> Variables:
+        params, parts = with_branches(base, branches), variables["params"]
         if "new_rows" in parts:
             params = self.detector.architecture.class_head.extend(params, parts["new_rows"], self.silenced_rows)
         return {**part(variables, "detector"), "params": params}
@@ -62,9 +65,11 @@ class Model:
             images, changed["translator"] = self.translator.apply(own, images, norms, self.precision)
         norms = replace(self.detector.norms, learn=self.learns_detector_norms, axis_name=axis_name)
         detector = replace(self.detector, norms=norms)
-        term = Complementarity(self.tensorfact, _base_params(variables), variables["params"].get("branches", {}))
-        with term.watching():
-            loss = partial(detector.loss, self.detector_variables(variables), dtype=self.precision)
+        base, branches = _base_params(variables), variables["params"].get("branches", {})
+        thin = ThinBranches(base, branches, excluded=detector.architecture.class_head.patterns)
+        term = Complementarity(self.tensorfact, base, branches)
+        loss = partial(detector.loss, self._merged(variables, base, thin.for_merging), dtype=self.precision)
+        with thin.watching(), term.watching():
             is_mapped = self.detects_singly and len(images) > 1
             terms, statistics = (_summed_over_images(loss, images, targets), {}) if is_mapped else loss(images, targets)
         terms |= term.result(targets.is_image)

@@ -20,7 +20,7 @@ from modtr_jax.detectors import transform
 from modtr_jax.detectors.detector import Detector
 from modtr_jax.detectors.structures import Detections, Extent, Variables
 from modtr_jax.detectors.transform import Images
-from modtr_jax.devices import DATA_AXIS, local_mesh, place
+from modtr_jax.devices import COMPILER_OPTIONS, DATA_AXIS, local_mesh, place
 from modtr_jax.model import Model, Pixels
 from modtr_jax.weight_tree import join, part
 
@@ -162,7 +162,7 @@ def on_devices(variables: Variables) -> Variables:
 
 
 # Two programs, not one: the detector's is then compiled once per canvas, for all frame sizes and translators.
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(jax.jit, static_argnums=(0, 1), compiler_options=COMPILER_OPTIONS)
 def _prepare(model: Model, mesh: Mesh, variables: Variables, pixels: Pixels) -> tuple[Images, Images, Extent]:
     def prepare(variables: Variables, pixels: Pixels) -> tuple[Images, Images, Extent]:
         images = model.translate(variables, pixels)
@@ -172,7 +172,7 @@ def _prepare(model: Model, mesh: Mesh, variables: Variables, pixels: Pixels) -> 
     return shard(prepare)(variables, pixels)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(jax.jit, static_argnums=(0, 1), compiler_options=COMPILER_OPTIONS)
 def _detect(detector: Detector, mesh: Mesh, variables: Variables, canvas: Images, extent: Extent) -> Detections:
     shard = jax.shard_map(mesh=mesh, in_specs=(_WHOLE, _SPLIT, _WHOLE), out_specs=_SPLIT, check_vma=False)
     return shard(detector.detect_on_canvas)(variables, canvas, extent)

@@ -38,9 +38,14 @@ def materialize(factors: Factors) -> Kernel:
 
 
 def branch_kernel(branch: Factors, kernel: Kernel) -> Kernel:
-    """ΔK = ΔA·ΔB, in units of K's own size, so that one learning rate suits every layer."""
+    """ΔK = ΔA·ΔB."""
+    return materialize(in_kernel_units(branch, kernel))
+
+
+def in_kernel_units(branch: Factors, kernel: Kernel) -> Factors:
+    """A branch is stored relative to K's own size, so that one learning rate suits every layer."""
     size = lax.stop_gradient(jnp.sqrt(jnp.square(kernel).mean()))
-    return materialize(Factors(b=size * branch["b"], a=branch["a"]))
+    return Factors(b=size * branch["b"], a=branch["a"])
 
 
 def factorise(kernel: np.ndarray, alpha: float) -> Factors:

@@ -63,9 +63,7 @@ def test_the_train_step_reduces_only_gradients_norm_moments_and_a_few_scalars(mo
 
 def test_prediction_has_no_collectives(model_and_shapes):
     (model, shapes), mesh = model_and_shapes, data_mesh()
-
-    def predict(variables, pixels):
-        _, canvas, extent = predictor._prepare(model, mesh, variables, pixels)
-        return predictor._detect(model.detector, mesh, part(variables, "detector"), canvas, extent)
-
-    assert not re.search(COLLECTIVES, lower(jax.jit(predict), shapes, PIXELS))
+    _, canvas, extent = predictor._prepare.eval_shape(model, mesh, shapes, PIXELS)
+    translating = lower(predictor._prepare, model, mesh, shapes, PIXELS)
+    detecting = lower(predictor._detect, model.detector, mesh, part(shapes, "detector"), canvas, extent)
+    assert not re.search(COLLECTIVES, translating + detecting)

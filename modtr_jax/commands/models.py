@@ -102,13 +102,14 @@ def convert_command(source: str, /, out: Path, classes: tuple[str, ...] = (), no
     """
     from modtr_jax import detectors
     from modtr_jax.detectors.weights.converted import TORCH_SUFFIXES, serialise
-    from modtr_jax.method import detector_of_run
     from modtr_jax.storage import locate, write_whole
     from modtr_jax.terminal import note
 
     if out.exists():
         raise UsageError(f"{out} exists already. Remove it, or choose another --out.")
     if (locate(source) / "config.json").exists():
+        from modtr_jax.method import detector_of_run
+
         if classes or norm_eps is not None:
             raise UsageError(f"{source} is a run, which records its classes and epsilon. Leave those options out.")
         pretrained = detector_of_run(locate(source))

@@ -14,8 +14,10 @@ def assert_like_torch(function, shape, size, stride, features, groups=1):
     rng = np.random.default_rng(0)
     x = rng.standard_normal(shape, np.float32)
     kernel = rng.standard_normal((size, size, shape[-1] // groups, features), np.float32)
-    torch_x, torch_kernel = nchw(x).requires_grad_(), torch.tensor(kernel, requires_grad=True)
-    expected = torch.nn.functional.conv2d(torch_x, torch_kernel.permute(3, 2, 0, 1), None, stride, size // 2, 1, groups)
+    # Contiguous, since with AVX2 and `channels_last`, torch's kernel gradient of a narrow strided layer is erratic.
+    torch_x, torch_kernel = nchw(x).contiguous().requires_grad_(), torch.tensor(kernel, requires_grad=True)
+    weight = torch_kernel.permute(3, 2, 0, 1).contiguous()
+    expected = torch.nn.functional.conv2d(torch_x, weight, None, stride, size // 2, 1, groups)
     cotangent = rng.standard_normal(nhwc(expected).shape, np.float32)
     expected.backward(nchw(cotangent))
     results = jax.jit(function)(x, kernel, cotangent)
@@ -54,6 +56,17 @@ def test_winograd_equals_torch_on_whole_and_partial_tiles(size):
 
 def test_a_wide_layer_equals_torch():
     assert_like_torch(with_gradients(1), (2, 37, 50, 128), 3, 1, 160)
+
+
+@pytest.mark.parametrize(("size", "stride"), [(3, 1), (7, 2)])
+def test_a_large_narrow_layer_whose_kernel_gradient_goes_image_by_image_equals_torch(size, stride):
+    assert_like_torch(with_gradients(stride), (3, 301, 302, 16), size, stride, 3)
+
+
+def test_a_frozen_layer_keeps_only_its_kernel_for_the_gradient():
+    x, kernel = np.ones((2, 8, 8, 3), np.float32), np.ones((3, 3, 3, 5), np.float32)
+    _, pullback = jax.vjp(lambda x: convolve(x, kernel, 1), x)
+    assert [each.shape for each in jax.tree.leaves(pullback)] == [kernel.shape]
 
 
 @pytest.mark.parametrize(("platform", "convolutions"), [("cpu", 0), ("cuda", 3), ("tpu", 3)])

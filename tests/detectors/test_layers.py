@@ -13,9 +13,10 @@ def test_max_pool_breaks_ties_as_torch_does(size):
     x = np.random.default_rng(0).integers(-2, 2, (2, *size, 3)).astype(np.float32)
     torch_x = nchw(x).requires_grad_()
     expected = torch.nn.functional.max_pool2d(torch_x, 3, 2, 1)
-    expected.sum().backward()
+    weights = np.arange(expected.numel(), dtype=np.float32).reshape(nhwc(expected).shape)
+    expected.backward(nchw(weights))
     np.testing.assert_array_equal(jax.jit(max_pool)(x), nhwc(expected))
-    np.testing.assert_array_equal(jax.jit(jax.grad(lambda x: max_pool(x).sum()))(x), nhwc(torch_x.grad))
+    np.testing.assert_array_equal(jax.jit(jax.grad(lambda x: (max_pool(x) * weights).sum()))(x), nhwc(torch_x.grad))
 
 
 @pytest.mark.parametrize("size", [(512, 640), (480, 640), (60, 80), (333, 1000), (1021, 767)])
