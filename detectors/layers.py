@@ -78,7 +78,7 @@ def _normalise(x: Features, mean: Array, var: Array, scale: Array, bias: Array, 
     return (x * gain + (bias - mean * gain)).astype(x.dtype)
 
 
-@partial(jax.jit, static_argnames="axis_name")
+@partial(jax.jit, static_argnames="axis_name", inline=True)
 def _batch_moments(x: Features, axis_name: str | None) -> tuple[Float[Array, "c"], Float[Array, "c"]]:
     mean, mean_square = x.mean((0, 1, 2)), jnp.square(x).mean((0, 1, 2))
     if axis_name is not None:
