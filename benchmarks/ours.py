@@ -16,7 +16,6 @@ from benchmarks.workloads import Workload, example
 
 
 def contender(workload: Workload, folder: Path) -> Callable[[], object]:
-    sys.stdout = sys.stderr = (folder / "ours.log").open("a", buffering=1)
     sys.modules["torch"] = None  # as in a user's install; tensorboardX would load it
     return _TASKS[workload.task](workload, folder)
 
@@ -30,7 +29,6 @@ def write_model(workload: Workload, folder: Path) -> None:
     from modtr_jax.new_classes import Head
     from modtr_jax.threshold import Threshold
 
-    sys.stdout = sys.stderr = (folder / "ours.log").open("a", buffering=1)
     config = workload.config(folder)
     pretrained = load_detector(config.detector)
     head, names = Head(pretrained.detector.classes), {row: pretrained.detector.classes[row] for row in (1, 2, 3)}

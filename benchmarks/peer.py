@@ -32,7 +32,6 @@ safetensors.torch.save_file(model.state_dict(), sys.argv[2])
 
 
 def contender(workload: Workload, folder: Path, variant: str) -> Callable[[], object]:
-    sys.stdout = sys.stderr = (folder / "peer.log").open("a", buffering=1)
     torch.backends.cudnn.benchmark = True
     if variant == "keeping memory":
         from modtr_jax.memory import keep_freed_memory

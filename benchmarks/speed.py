@@ -6,6 +6,7 @@ python -m benchmarks.speed [ROW ...] [--rounds 3] [--no-write]
 import multiprocessing
 import os
 import re
+import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -20,6 +21,7 @@ from benchmarks.timing import Contender, Timing, describe_machine, race, speed_u
 from benchmarks.workloads import WORKLOADS, Workload
 
 _PAGE = Path(__file__).parents[1] / "docs/speed.md"
+_LOG = Path(__file__).parents[1] / "runs/speed.log"
 _HEADER = (
     "| Row | Model | Frames | Seconds | PyTorch | Faster by | Peak GiB, ours / PyTorch "
     "| First result, s: cold / cached / PyTorch | Share of peak |\n|---|---|---|---|---|---|---|---|---|"
@@ -28,6 +30,7 @@ _HEADER = (
 
 def _call(target: str, *arguments: object) -> Any:
     """Imports late, so that neither side's process holds the other's libraries."""
+    sys.stdout = sys.stderr = _LOG.open("a", buffering=1)
     module, _, function = target.rpartition(".")
     return getattr(import_module(module), function)(*arguments)
 
@@ -108,6 +111,9 @@ def main(
         write: Put the rows into docs/speed.md.
         peer_keeps_memory: Give PyTorch our allocator settings, on the CPU. These rows get a table of their own.
     """
+    _LOG.parent.mkdir(exist_ok=True)
+    _LOG.write_text("")
+    print(f"Both sides' messages and errors go to {_LOG}.")
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     platform, kind = _apart("benchmarks.speed.find_device")
     os.environ["BENCHMARK_DEVICE"], is_cpu = platform, platform == "cpu"

@@ -66,7 +66,7 @@ def end_lap() -> None:
     _to_referee.send(None)
     if not _to_referee.recv():
         _to_referee.send(_peak_bytes() / 2**30)
-        os._exit(0)
+        sys.exit()
 
 
 def speed_up(ours: Timing, theirs: Timing) -> str:

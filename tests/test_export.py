@@ -82,7 +82,7 @@ def batch_of(count, height, width):
 def test_the_translator_matches_at_any_batch_and_size(tiny_models, tmp_path):
     assert_same_translations(tiny_models.translator, tmp_path, [batch_of(1, 64, 96), batch_of(3, 75, 41)])
     kinds = [node.op_type for node in onnx.load(tmp_path / "model.onnx").graph.node]
-    assert kinds.count("Conv") == 31
+    assert kinds.count("Conv") == 32  # one of the 31 layers takes its skip connection apart
     assert (tmp_path / "model.onnx").stat().st_size < 1.01 * 4 * 14_328_499
 
 
