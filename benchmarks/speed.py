@@ -1,6 +1,6 @@
 """Times modtr-jax beside lean PyTorch on this machine's device, and writes the rows into docs/speed.md.
 
-python -m benchmarks.speed [ROW ...] [--rounds 3] [--no-write]
+python -m benchmarks.speed [ROW ...] [--rounds N] [--no-write]
 """
 
 import multiprocessing
@@ -99,7 +99,7 @@ def with_row(page: str, machine: str, name: str, line: str) -> str:
 def main(
     rows: tuple[Literal[tuple(WORKLOADS)], ...] = (),
     /,
-    rounds: int = 3,
+    rounds: int | None = None,
     write: bool = True,
     peer_keeps_memory: bool = False,
 ) -> None:
@@ -107,7 +107,7 @@ def main(
 
     Args:
         rows: Default: all.
-        rounds: How often each side takes its turn.
+        rounds: How often each side takes its turn. Default: 3, or 11 for the shortest steps.
         write: Put the rows into docs/speed.md.
         peer_keeps_memory: Give PyTorch our allocator settings, on the CPU. These rows get a table of their own.
     """
@@ -124,7 +124,7 @@ def main(
     print(f"{machine}. Matrix products peak at {peak_flops / 1e9:.0f} GFLOP/s.\n\n{_HEADER}", flush=True)
     for name in rows or WORKLOADS:
         with tempfile.TemporaryDirectory() as folder:
-            cells = _measure(WORKLOADS[name], variants, rounds, peak_flops, Path(folder))
+            cells = _measure(WORKLOADS[name], variants, rounds or WORKLOADS[name].rounds, peak_flops, Path(folder))
         print(line := f"| `{name}` | {' | '.join(cells)} |", flush=True)
         if write:
             _PAGE.write_text(with_row(_PAGE.read_text(encoding="utf-8"), machine, name, line), encoding="utf-8")

@@ -21,6 +21,7 @@ class Workload:
     size: tuple[int, int] = (512, 640)
     batch: int = 1
     boxes: int = 8
+    rounds: int = 3
     fits_beside_peer: bool = True
     """Otherwise the two sides run one after the other."""
 
@@ -53,8 +54,8 @@ WORKLOADS = {
     "train-crowd": Workload("train", "retinanet", "mobilenet_v2", (1024, 1280), boxes=100),
     "train-detr": Workload("train", "detr", "mobilenet_v2", _UNTUNED, batch=2),
     "finetune-fcos": Workload("train", "fcos", "finetune", _UNTUNED),
-    "finetune-detr": Workload("train", "detr", "finetune", (480, 640), boxes=60),
-    "tensorfact-detr": Workload("train", "detr", "tensorfact_ir", (480, 640), boxes=60),
+    "finetune-detr": Workload("train", "detr", "finetune", (480, 640), boxes=60, rounds=11),
+    "tensorfact-detr": Workload("train", "detr", "tensorfact_ir", (480, 640), boxes=60, rounds=11),
     "predict-retinanet": Workload("predict", "retinanet"),
     "predict-fcos": Workload("predict", "fcos"),
     "predict-fasterrcnn": Workload("predict", "fasterrcnn"),

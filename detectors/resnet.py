@@ -37,9 +37,9 @@ class ResNet(nn.Module):
     @nn.compact
     def __call__(self, x: Features) -> list[Features]:
         """The feature maps at strides 2, 4, 8, 16 and 32."""
-        x = nn.relu(BatchNorm(self.norms, name="bn1")(Conv(64, 7, 2, name="conv1")(x)))
-        features = [x]
-        x = max_pool(x)
+        x = BatchNorm(self.norms, name="bn1")(Conv(64, 7, 2, name="conv1")(x))
+        features = [nn.relu(x)]
+        x = nn.relu(max_pool(x))  # the same as the other way round, on a quarter of the pixels
         for stage, blocks in enumerate(_BLOCKS_PER_STAGE[self.depth]):
             for block in range(blocks):
                 stride = 2 if stage > 0 and block == 0 else 1

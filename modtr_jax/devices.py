@@ -1,5 +1,6 @@
 """The device mesh, over which batches are split and weights are replicated."""
 
+from functools import cache
 from typing import Any
 
 import jax
@@ -8,7 +9,7 @@ import platformdirs
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from modtr_jax import hosts
-from modtr_jax.memory import keep_freed_memory
+from modtr_jax.memory import keep_freed_memory, return_freed_memory
 
 DATA_AXIS = "data"
 COMPILER_OPTIONS = {
@@ -51,4 +52,14 @@ def prepare_runtime(*, across_hosts: bool = False) -> None:
     if across_hosts:
         hosts.join()
     if jax.default_backend() == "cpu":
-        keep_freed_memory()
+        _manage_memory()
+
+
+@cache
+def _manage_memory() -> None:
+    def after(event: str, duration_secs: float, **_: object) -> None:
+        if event.endswith("backend_compile_duration"):  # the compiler's freed memory would count towards the peak
+            return_freed_memory()
+
+    keep_freed_memory()
+    jax.monitoring.register_event_duration_secs_listener(after)

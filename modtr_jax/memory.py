@@ -18,6 +18,6 @@ def keep_freed_memory() -> None:
 
 
 def return_freed_memory() -> None:
-    """Call after the first step. Lasting allocations split its scratch block, so the second step takes a new one."""
+    """For what will not be reused, such as the first step's scratch block, which lasting allocations split."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
