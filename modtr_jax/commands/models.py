@@ -102,11 +102,13 @@ def convert_command(source: str, /, out: Path, classes: tuple[str, ...] = (), no
     """
     from modtr_jax import detectors
     from modtr_jax.detectors.weights.converted import TORCH_SUFFIXES, serialise
+    from modtr_jax.memory import keep_freed_memory
     from modtr_jax.storage import locate, write_whole
     from modtr_jax.terminal import note
 
     if out.exists():
         raise UsageError(f"{out} exists already. Remove it, or choose another --out.")
+    keep_freed_memory()  # the weights pass through several copies
     if (locate(source) / "config.json").exists():
         from modtr_jax.method import detector_of_run
 
