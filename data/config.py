@@ -55,6 +55,12 @@ class DataConfig:
     """The side of a paired set. infrared means thermal, and visible means rgb."""
     paired_root: str = ""
     """A folder with the aligned RGB frames under the same relative paths, if the set does not hold them."""
+    labels: Literal["set", "model"] = "set"
+    """Train on the set's boxes, or on what the detector finds in the frames and in their aligned RGB twins."""
+    sure_score: Annotated[float, Meta(gt=0, le=1)] | None = None
+    """With model labels, a detection with this score is an object. Default: 0.5 to 0.95, by the detector."""
+    unsure_score: Annotated[float, Meta(gt=0, le=1)] = 0.2
+    """A detection between this score and sure_score is neither object nor background."""
     scaling: str = "auto"
     """auto (8-bit frames as they are, deeper ones by percentile), percentile, or a range like 7000:8000."""
     val_fraction: Annotated[float, Meta(gt=0, lt=1)] = 0.2

@@ -3,16 +3,27 @@
 import itertools
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from modtr_jax.data import DataError
 from modtr_jax.data.config import DataConfig
 from modtr_jax.data.files import ImageFinder
-from modtr_jax.data.images import ImageSource
-from modtr_jax.data.index import Index, Listing, build_index
+from modtr_jax.data.images import ImageSource, read_header
+from modtr_jax.data.index import Frame, Index, Listing, build_index
 from modtr_jax.data.layouts import recognise
 from modtr_jax.data.splits import describe_overlap, hold_out, subset
+
+_NO_TWIN = "images without an RGB twin were left out"
+
+
+class Pairs(NamedTuple):
+    """The frames of a split that have an aligned RGB twin, and those twins, without any boxes."""
+
+    own: Index
+    rgb: Index
 
 
 class Dataset:
@@ -37,12 +48,25 @@ class Dataset:
     def split(self, name: str) -> Index:
         """A split as a run uses it. Where there is no labelled test split, val stands in under its own name."""
         if name == "train":
-            train = self.checked("train") if "val" in self.layout.splits else self._held_out[0]
+            train = self._trainable if self.has_val else self._held_out[0]
             count = self.config.train_count or max(round(self.config.train_fraction * len(train.frames)), 1)
             return subset(train, count, self._seed)
         if name == "val" or (name == "test" and not self._has_test()):
-            return self.checked("val") if "val" in self.layout.splits else self._held_out[1]
+            return self.checked("val") if self.has_val else self._held_out[1]
         return self.checked(name)
+
+    @cached_property
+    def has_val(self) -> bool:
+        """Whether there is a val split to validate on. For model labels, it needs frames with an RGB twin."""
+        if "val" not in self.layout.splits:
+            return False
+        return self.config.labels == "set" or bool(self._with_twins(self.checked("val")))
+
+    def pairs(self, index: Index) -> Pairs:
+        twins = self._with_twins(index)
+        own = [Frame(frame.id, frame.image, frame.header) for frame in twins]
+        rgb = [Frame(frame.id, twin, read_header(twin)) for frame, twin in twins.items()]
+        return Pairs(Index(index.split, own, {}), Index(index.split, rgb, {}))
 
     def paired_rgb(self, image: ImageSource) -> Path | None:
         """The aligned RGB frame, if there is one."""
@@ -55,6 +79,25 @@ class Dataset:
         expected = self.layout.rgb_of(image) if self.layout.rgb_of else None
         return self._finder.find(expected.parent, expected.name) if expected else None
 
+    def _with_twins(self, index: Index) -> dict[Frame, Path]:
+        """An RGB folder inside the set's own is listed too, and its frames are their own twins."""
+        twins = {frame: self.paired_rgb(frame.image) for frame in index.frames}
+        return {frame: twin for frame, twin in twins.items() if twin and not twin.samefile(str(frame.image))}
+
+    @cached_property
+    def _trainable(self) -> Index:
+        train = self.checked("train")
+        if self.config.labels == "set":
+            return train
+        if not (paired := list(self._with_twins(train))):
+            raise DataError(
+                f"data.labels is model, but no training frame of {self.config.root} has an aligned RGB twin. Point "
+                f"data.paired_root at a folder that holds them under the same paths or names, such as "
+                f"{Path(str(train.frames[0].image)).name}."
+            )
+        left_out = Counter({_NO_TWIN: len(train.frames) - len(paired)})
+        return replace(train, frames=paired, repairs=train.repairs + left_out)
+
     def _rgb_side(self, listing: Listing) -> Listing:
         """The frames that have an RGB twin, which takes their place."""
         images = list(listing.images)
@@ -64,7 +107,7 @@ class Dataset:
                 f"data.modality is {self.config.modality}, but no aligned RGB frames were found for "
                 f"{self.config.root}. Say where they are with data.paired_root, or leave data.modality out."
             )
-        left_out = Counter(listing.left_out, **{"images without an RGB twin were left out": len(images) - len(paired)})
+        left_out = Counter(listing.left_out, **{_NO_TWIN: len(images) - len(paired)})
         return Listing(paired, listing.category_ids, left_out)
 
     def checked(self, split: str) -> Index:
@@ -83,7 +126,7 @@ class Dataset:
 
     @cached_property
     def _held_out(self) -> tuple[Index, Index]:
-        return hold_out(self.checked("train"), self.config.val_fraction, self.config.val_from, self._seed)
+        return hold_out(self._trainable, self.config.val_fraction, self.config.val_from, self._seed)
 
 
 def require_disjoint(indices: Sequence[Index]) -> None:

@@ -73,6 +73,12 @@ class Index:
     repairs: Counter[str] = field(default_factory=Counter)
     faults: Sequence[str] = ()
     """Why images were left out. An index with faults is fit for inspection only."""
+    is_model_labelled: bool = False
+
+    @property
+    def title(self) -> str:
+        """The split's name, wherever a score on it is shown."""
+        return f"model-labelled {self.split}" if self.is_model_labelled else self.split
 
     def box_counts(self) -> dict[str, int]:
         """Boxes per class that has any, ignored ones included."""

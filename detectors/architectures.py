@@ -39,6 +39,8 @@ class Architecture:
     convention: Convention = Convention()
     has_proposals: bool = False
     """Whether the network also takes the extent and, in training, the targets and a number of proposals."""
+    sure_score: float = 0.5
+    """The default of `data.sure_score`. A softmax over classes gives far higher scores than a sigmoid for each."""
     tensorfact_layers: tuple[str, ...] = ("backbone", "head")
     """The default of `tensorfact.layers`."""
     tensorfact_also_train: tuple[str, ...] = ()
@@ -68,6 +70,7 @@ _FASTER_RCNN = Architecture(
     marker="roi_heads.box_head.fc6.bias",
     official_norm_eps=0.0,
     has_proposals=True,
+    sure_score=0.9,
 )
 
 ARCHITECTURES = {
@@ -105,6 +108,7 @@ ARCHITECTURES = {
         marker="model.query_position_embeddings.weight",
         resnet=detr.RESNET,
         convention=Convention(multiple=1),
+        sure_score=0.95,
     ),
     "yolov7": Architecture(
         yolov7.Yolov7,

@@ -24,7 +24,7 @@ def score(index: Index, classes: ClassMap, found: Sequence[Found], protocols: Se
         return _average_precision(_match(index, classes, found, deleted_up_to), classes.names())
 
     others = {name: under(PROTOCOLS[name]) for name in protocols}
-    return {**under({}), "protocols": others, "images": len(found), "split": index.split}
+    return {**under({}), "protocols": others, "images": len(found), "split": index.title}
 
 
 class Outcomes(NamedTuple):

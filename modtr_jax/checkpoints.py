@@ -26,6 +26,8 @@ class History:
     validations_since_best: int = 0
     skipped_steps: int = 0
     skipped_in_a_row: int = 0
+    seconds: float = 0.0
+    """Spent in the loop up to this step, over all starts."""
 
 
 class _LatestAndBest:

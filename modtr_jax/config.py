@@ -168,4 +168,6 @@ def validated(config: Config) -> Config:
         raise UsageError(
             "tensorfact.complementarity compares a kernel with its branch. Set tensorfact.delta_alpha too."
         )
+    if config.data.labels == "model" and config.data.modality in ("rgb", "visible"):
+        raise UsageError("data.labels=model labels another sensor's frames from RGB ones. Leave data.modality out.")
     return config

@@ -18,14 +18,10 @@ def open_datasets(config: Config) -> list[Dataset]:
     return [Dataset(replace(config.data, root=root), config.seed) for root in roots]
 
 
-def describe_and_map(
-    datasets: Sequence[Dataset], splits: Sequence[str], detector_classes: Sequence[str], learn: bool = False
-) -> ClassMap:
-    """Maps the classes of the splits in use, and says what was found. See `map_classes` for `learn`."""
-    everything: list[Index] = []
+def describe(datasets: Sequence[Dataset], splits: Sequence[str]) -> None:
+    """Says what was found."""
     for dataset in datasets:
         indices = {index.split: index for index in map(dataset.split, splits)}
-        everything += indices.values()
         counts = ", ".join(f"{name} {len(index.frames)}" for name, index in indices.items())
         note(f"Data: {dataset.layout.name} in {dataset.layout.root}; images: {counts}")
         for name, index in indices.items():
@@ -33,19 +29,39 @@ def describe_and_map(
                 note(f"In {name}: {'; '.join(f'{count} {what}' for what, count in index.repairs.items())}")
         if "test" in splits and "test" not in indices:
             note("There is no labelled test split, so the score is on val.")
+
+
+def map_and_check(
+    datasets: Sequence[Dataset], indices: Sequence[Index], detector_classes: Sequence[str], learn: bool = False
+) -> ClassMap:
+    """Maps the classes of the sets' splits that are in use. See `map_classes` for `learn`."""
     config = datasets[0].config
     presets = {name: target for dataset in datasets for name, target in dataset.layout.class_presets.items()}
-    classes = map_classes(everything, detector_classes, config.classes, config.aliases, presets, learn)
+    wanted, own = config.classes, [index for index in indices if not index.is_model_labelled]
+    if not wanted and len(own) < len(indices):
+        # A model's labels have every class that it knows. The set's own labels, if any, tell which ones matter.
+        of_own = map_classes(own, detector_classes, (), config.aliases, presets).names().values() if own else ()
+        wanted = tuple(of_own) or _classes_with_objects(indices)
+    classes = map_classes(indices, detector_classes, wanted, config.aliases, presets, learn)
     note(f"Classes: {'; '.join(classes.describe())}")
-    for index in everything:
+    for index in indices:
         require_objects(index, classes)
     return classes
+
+
+def _classes_with_objects(indices: Sequence[Index]) -> tuple[str, ...]:
+    found = set()
+    for index in indices:
+        names = list(index.classes)
+        found |= {names[label] for frame in index.frames for label in frame.labels[~frame.is_ignored]}
+    return tuple(sorted(found))
 
 
 def require_objects(index: Index, classes: ClassMap) -> None:
     rows = classes.rows(index)
     if not any(((rows[frame.labels] >= 0) & ~frame.is_ignored).any() for frame in index.frames):
+        remedy = "Lower data.sure_score" if index.is_model_labelled else "Check the labels with `modtr inspect`"
         raise UsageError(
-            f"The {len(index.frames)} images of the {index.split} split have no box of the classes in use "
-            f"({', '.join(classes.names().values())}). Check the labels with `modtr inspect`."
+            f"The {len(index.frames)} images of the {index.title} split have no box of the classes in use "
+            f"({', '.join(classes.names().values())}). {remedy}."
         )

@@ -6,7 +6,7 @@ from typing import Any
 from modtr_jax import UsageError
 from modtr_jax.config import Config, TensorFactConfig, validated
 from modtr_jax.data.scaling import Scaling
-from modtr_jax.data_sets import describe_and_map, open_datasets
+from modtr_jax.data_sets import describe, map_and_check, open_datasets
 from modtr_jax.detectors import UNTRAINED
 from modtr_jax.detectors.structures import Variables
 from modtr_jax.devices import prepare_runtime
@@ -50,7 +50,9 @@ def evaluate(
     method, trained = (
         load_run(locate(workdir), record, config, scaling) if record and workdir else _as_is(config, scaling)
     )
-    classes = describe_and_map(datasets, [split], method.head.classes, not record and config.detector.head != "keep")
+    describe(datasets, [split])
+    learn = not record and config.detector.head != "keep"
+    classes = map_and_check(datasets, [index, *more], method.head.classes, learn)
     rgb = RgbCheck.open(config.report.rgb_root, method.pretrained) if config.report.rgb_root else None
 
     predictor = method.predictor(trained)

@@ -35,7 +35,10 @@ def comparison_sheet(
             labelled(each[position].select(names, _THRESHOLD), frame.header.size, names) for each in (zero_shot, found)
         )
         cells += [
-            ("Input, with its labels", picture(pixels, truths, _SIDE)),
+            (
+                f"Input, with {'model-made' if index.is_model_labelled else 'its'} labels",
+                picture(pixels, truths, _SIDE),
+            ),
             (f"Zero-shot detections, score over {_THRESHOLD}", picture(pixels, before, _SIDE)),
             (
                 f"Translation and its detections, score over {_THRESHOLD}",

@@ -35,7 +35,7 @@ def report(folders: Sequence[Path], out: Path) -> None:
         note(f"{len(unfinished)} unfinished runs are left out, such as {unfinished[0]}.")
     groups = summarise(finished)
     present = dict.fromkeys(name for group in groups for result in group.results for name in result.scores)
-    scores = sorted(present, key=lambda name: (name == _COUNT, name == "RGB AP"))
+    scores = sorted(present, key=lambda name: (name == _COUNT, name == "minutes", name == "RGB AP"))
     rows = [
         [*groups[0].labels, "runs", *scores],
         *(

@@ -22,6 +22,8 @@ from modtr_jax.threshold import Threshold
 
 FORMAT_VERSION = 1
 UNTRAINED_DETECTOR = "detector.safetensors"
+MODEL_LABELS = "model_labels"
+TIMING = "timing.json"
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,8 @@ def earlier_record(workdir: epath.Path, record: Record) -> Record | None:
         if changes := _differences(earlier, record):
             raise UsageError(f"{workdir} holds another experiment ({changes}). Choose another --workdir.")
         return earlier
-    if any((workdir / name).exists() for name in ("checkpoints", "metrics.json", "metrics.jsonl", "detections.json")):
+    results = ("checkpoints", "metrics.json", "metrics.jsonl", "detections.json", MODEL_LABELS)
+    if any((workdir / name).exists() for name in results):
         raise UsageError(f"{workdir} holds other results, which training would overwrite. Choose another --workdir.")
     return None
 
@@ -94,7 +97,8 @@ def flat_settings(config: Config) -> dict[str, Any]:
 
 def _identity(record: Record) -> dict[str, Any]:
     """What decides a run's weights. Files count by their contents, so they may move between two starts."""
-    incidental = ("data.root", "data.more_roots", "data.cache_gib", "report.", "train.checkpoint_every", "train.log_")
+    places = ("data.root", "data.more_roots", "data.paired_root")
+    incidental = (*places, "data.cache_gib", "report.", "train.checkpoint_every", "train.log_")
     settings = {key: value for key, value in flat_settings(record.config).items() if not key.startswith(incidental)}
     if settings["detector.weights"] not in UNTRAINED:
         settings["detector.weights"] = "pretrained"

@@ -9,7 +9,7 @@ from typing import Any
 
 from modtr_jax import UsageError
 from modtr_jax.config import Config, TranslatorConfig
-from modtr_jax.runs import flat_settings, read_record
+from modtr_jax.runs import TIMING, flat_settings, read_record
 
 # Keys that are columns anyway, or that change no score.
 _NOT_A_DIFFERENCE = (
@@ -85,6 +85,8 @@ def _results(workdir: Path) -> list[Result]:
     config = read_record(workdir).config
     metrics = json.loads((workdir / "metrics.json").read_bytes())
     shared = {"trained parameters": metrics["parameters"]["trainable"]}
+    if (workdir / TIMING).exists():
+        shared["minutes"] = json.loads((workdir / TIMING).read_bytes())["minutes"]
     if "rgb" in metrics:
         shared["RGB AP"] = metrics["rgb"]["AP"]
     results, settings = [], _settings(config)
@@ -112,6 +114,8 @@ def _settings(config: Config) -> dict[str, str]:
         settings |= {f"translator.{key}": "" for key in vars(TranslatorConfig()) if key != "kind"}
     if not config.tensorfact.is_on:
         settings |= {f"tensorfact.{key}": "" for key in vars(config.tensorfact)}
+    if config.data.labels == "set":
+        settings |= {"data.sure_score": "", "data.unsure_score": ""}
     weights = config.detector.weights
     if weights and Path(weights, "config.json").exists():
         first = read_record(Path(weights)).config

@@ -1,6 +1,7 @@
 """The loop around the train step: logging, validation, early stopping and checkpoints."""
 
 import math
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -18,7 +19,9 @@ from modtr_jax.devices import data_mesh, replicate
 from modtr_jax.memory import return_freed_memory
 from modtr_jax.metrics_log import MetricsLog
 from modtr_jax.model import Model
+from modtr_jax.runs import TIMING
 from modtr_jax.stopping import Stopped, StopRequest
+from modtr_jax.storage import write_json
 from modtr_jax.terminal import note, progress
 from modtr_jax.train_step import TrainState, make_optimizer, make_train_step, shard_batch
 
@@ -68,7 +71,7 @@ def fit(
                 log.write(step, {**values, "skipped_steps": history.skipped_steps, **validation})
             advance(1, f"loss {values['loss']:.3f}")
 
-        first_step = history.step + 1
+        first_step, started = history.step + 1, time.monotonic() - history.seconds
         for step, batch in enumerate(batches.between(history.step, steps), start=first_step):
             state, measurements = train_step(state, frozen, shard_batch(batch, config.accumulate, mesh))
             if step == first_step:
@@ -83,6 +86,7 @@ def fit(
                 scores = validate(jax.device_get(state.result)) if is_validated else None
                 read(step, measurements, _judge(scores, config, history) if scores else {})
                 log.flush()
+                history.seconds = time.monotonic() - started
                 checkpoints.save(state, history)
             else:
                 unread.append((step, measurements))
@@ -92,6 +96,8 @@ def fit(
             if must_stop:
                 break
         checkpoints.wait()
+        if hosts.is_first():
+            write_json(workdir / TIMING, {"minutes": history.seconds / 60})
         if signal_number := max(hosts.gather(stop.signal_number)):
             note(f"Stopped, and saved step {history.step}. The same command resumes there.")
             raise Stopped(signal_number)

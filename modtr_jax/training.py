@@ -19,7 +19,7 @@ from modtr_jax.data.index import Index
 from modtr_jax.data.pipeline import TrainingBatches
 from modtr_jax.data.scaling import Scaling
 from modtr_jax.data.sensor import Sensor
-from modtr_jax.data_sets import describe_and_map, open_datasets
+from modtr_jax.data_sets import describe, map_and_check, open_datasets
 from modtr_jax.detectors import UNTRAINED
 from modtr_jax.detectors.detector import Pretrained
 from modtr_jax.detectors.structures import Variables
@@ -28,6 +28,7 @@ from modtr_jax.devices import prepare_runtime
 from modtr_jax.examples import comparison_sheet
 from modtr_jax.forgetting import RgbCheck
 from modtr_jax.method import Method, bare_predictor, load_detector
+from modtr_jax.model_labels import Labeller
 from modtr_jax.new_classes import Head, extended_head, fresh_head
 from modtr_jax.runs import (
     UNTRAINED_DETECTOR,
@@ -63,23 +64,33 @@ def _train(config: Config, workdir: epath.Path) -> dict[str, Any]:
         for frame in index.frames:
             scaling.check(frame)
     pretrained = load_detector(config.detector, workdir)
-    classes = describe_and_map(datasets, splits, pretrained.detector.classes, config.detector.head != "keep")
+    describe(datasets, splits)
+    labeller = Labeller(datasets, pretrained, scaling, workdir) if config.data.labels == "model" else None
     rgb = RgbCheck.open(config.report.rgb_root, pretrained) if config.report.rgb_root else None
 
     record = Record(
         config=config,
-        class_mapping=classes.targets,
+        class_mapping={},
         head=Head(pretrained.detector.classes),
         scaling=scaling,
         detector_hash=pretrained.digest,
-        data_hash=_data_hash([*trains, *vals]),
+        data_hash=_data_hash(labeller.inputs if labeller else [*trains, *vals]),
         held_out=_held_out(datasets),
         device_count=jax.device_count(),
         versions={name: version(name) for name in ("modtr-jax", "jax", "flax", "optax", "orbax-checkpoint", "grain")},
     )
     require_hosts_agree(record)
     earlier = earlier_record(workdir, record)
-    record = replace(record, head=earlier.head if earlier else _head(config, classes, pretrained, scaling, trains))
+
+    if labeller:
+        trains, vals = labeller.label("train"), labeller.label("val")
+        reports = [own if own.box_counts() else val for own, val in zip(reports, vals, strict=True)]
+    learn = config.detector.head != "keep" and not labeller  # no model labels a class that it lacks
+    # The first spelling of a class is the one that users see, so the set's own labels come first.
+    in_use = [*reports, *trains, *vals] if labeller else [*trains, *vals, *reports]
+    classes = map_and_check(datasets, in_use, pretrained.detector.classes, learn)
+    head = earlier.head if earlier else _head(config, classes, pretrained, scaling, trains)
+    record = replace(record, class_mapping=classes.targets, head=head)
     method, classes = Method(config, pretrained, scaling, record.head), ClassMap(classes.targets, record.head.classes)
     record = replace(record, sensor=Sensor.of([frame for index in trains for frame in index.frames], method.reader))
     trainable, frozen = method.start()
@@ -93,6 +104,8 @@ def _train(config: Config, workdir: epath.Path) -> dict[str, Any]:
             write_record(workdir, record)
         if config.detector.weights in UNTRAINED and hosts.is_first() and not (workdir / UNTRAINED_DETECTOR).exists():
             write_whole(workdir / UNTRAINED_DETECTOR, serialise(pretrained))
+        if labeller:
+            labeller.save()
         note(
             f"Run: {workdir}; training {parameters['trainable']:,} of {parameters['total']:,} parameters "
             f"on {jax.device_count()} × {jax.devices()[0].device_kind}"
@@ -183,7 +196,7 @@ def _require_divisible(batch_size: int, devices: int) -> None:
 
 
 def _held_out(datasets: Sequence[Dataset]) -> list[str]:
-    without_val = [dataset for dataset in datasets if "val" not in dataset.layout.splits]
+    without_val = [dataset for dataset in datasets if not dataset.has_val]
     images = [str(frame.image) for dataset in without_val for frame in dataset.split("val").frames]
     if images:
         note(f"There is no val split, so {len(images)} images of train are held out; config.json lists them.")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from modtr_jax.data import DataError
 from modtr_jax.data.config import DataConfig, SplitFiles
-from modtr_jax.data.files import matching
+from modtr_jax.data.files import IMAGE_SUFFIXES, matching, walk
 from modtr_jax.data.index import Listing
 from modtr_jax.data.layouts import coco, exports, flir_adas, tfds, voc, yolo
 from modtr_jax.data.layouts.layout import Layout
@@ -37,7 +37,9 @@ def _recognise_folder(config: DataConfig) -> Layout:
     if not root.is_dir():
         raise DataError(f"There is no folder {root}. Point data.root at the data set: --config.data.root=FOLDER.")
     named = {split: getattr(config, split) for split in ("train", "val", "test")}
-    if splits := {split: partial(_read_named, root, files) for split, files in named.items() if files != SplitFiles()}:
+    if splits := {
+        split: partial(_read_named, root, files, config) for split, files in named.items() if files != SplitFiles()
+    }:
         return Layout("named splits", root, {**splits})
 
     # An archive often unpacks into a folder of its own, or two.
@@ -49,11 +51,12 @@ def _recognise_folder(config: DataConfig) -> Layout:
             raise DataError(f"{root} holds several data sets: {choices}. Point data.root at one of them.")
         if found:
             return found[0]
-    if layout := exports.recognise(root):
+    if layout := exports.recognise(root, needs_labels=config.labels == "set"):
         return layout
     raise DataError(
         f"No data set was recognised in {root}. These layouts were looked for:\n{_LOOKED_FOR}\n"
-        "For any other, set data.train.annotations and data.train.images, and the same for val and test."
+        "For any other, set data.train.annotations and data.train.images, and the same for val and test. "
+        "For frames with aligned RGB twins and no labels, use --method label_free."
     )
 
 
@@ -68,8 +71,10 @@ def _structured(root: Path, config: DataConfig) -> Layout | None:
     )
 
 
-def _read_named(root: Path, files: SplitFiles) -> Listing:
+def _read_named(root: Path, files: SplitFiles, config: DataConfig) -> Listing:
     annotations, images = root / files.annotations, root / files.images
+    if config.labels == "model" and not files.annotations:
+        return exports.read_unlabelled(root, walk(images, IMAGE_SUFFIXES))
     if annotations.is_dir():
         return exports.read_folders(root, annotations, images)
     return coco.read(annotations, [images])

@@ -1,5 +1,6 @@
 """What labelling tools export: images with one COCO file, with XML files, or with YOLO labels."""
 
+import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -7,14 +8,14 @@ from pathlib import Path
 
 from modtr_jax.data import DataError
 from modtr_jax.data.files import IMAGE_SUFFIXES, walk
-from modtr_jax.data.index import Listing
+from modtr_jax.data.index import Annotated, Listing
 from modtr_jax.data.layouts import coco, voc, yolo
 from modtr_jax.data.layouts.layout import Layout, split_name
 
 _CLASS_LISTS = ("classes.txt", "obj.names")
 
 
-def recognise(root: Path) -> Layout | None:
+def recognise(root: Path, needs_labels: bool = True) -> Layout | None:
     """All is `train`, but for what lies in a folder or file that is named after another split."""
     files = walk(root, (*IMAGE_SUFFIXES, ".json", ".xml", *_CLASS_LISTS))
     images, documents, xmls = (_ending_in(files, suffixes) for suffixes in (IMAGE_SUFFIXES, (".json",), (".xml",)))
@@ -37,7 +38,12 @@ def recognise(root: Path) -> Layout | None:
         names = yolo.read_class_names(class_lists[0])
         splits = {split: partial(_read_yolo, root, found, names) for split, found in images_by_split.items()}
         return Layout("YOLO export", root, splits)
-    return None
+    splits = {split: partial(read_unlabelled, root, found) for split, found in images_by_split.items()}
+    return None if needs_labels else Layout("images without labels", root, splits)
+
+
+def read_unlabelled(root: Path, images: list[Path]) -> Listing:
+    return Listing([Annotated(os.path.relpath(image, root), image, ()) for image in images], {})
 
 
 def read_folders(root: Path, annotations: Path, images: Path) -> Listing:

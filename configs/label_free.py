@@ -1,0 +1,16 @@
+"""Training without labels, for frames that have aligned RGB twins. The frozen detector labels them itself.
+
+python train.py --config configs/label_free.py --config.data.root=thermal --config.data.paired_root=rgb
+"""
+
+from dataclasses import replace
+
+from modtr_jax.config import Config
+from modtr_jax.configs import custom, named
+
+
+def apply(base: Config) -> Config:
+    return named("label_free", replace(base, data=replace(base.data, labels="model")))
+
+
+config = apply(custom.config)
