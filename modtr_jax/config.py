@@ -74,6 +74,8 @@ class TensorFactConfig:
     """What else the adapter has its own copy of, as in detector.trainable. Default: for yolov7, the norms."""
     lr_factor: Positive = 20.0
     """The branches learn this many times as fast as train.lr."""
+    head_lr_share: Positive = 1.0
+    """The branches in the detector's head learn at this share of the others' rate."""
     complementarity: Literal["none", "l1", "l2"] = "none"
     """The norm of a loss term that drives a kernel's output and its branch's apart."""
     complementarity_weight: Positive = 1.0
@@ -91,7 +93,8 @@ class TensorFactConfig:
 class TrainConfig:
     """The optimisation, with a linear warm-up and a cosine decay."""
 
-    epochs: Positive = 1
+    epochs: Positive | Literal["auto"] = 1
+    """auto is one, or up to ten for a small set: enough to show 750 images."""
     steps: Annotated[int, Meta(ge=0)] | None = None
     """The number of updates; overrides epochs."""
     batch_size: Count = 8
@@ -102,6 +105,8 @@ class TrainConfig:
     """That of the networks' activations in training. Weights, norm statistics, boxes and losses stay float32."""
     optimizer: Literal["adamw", "sgd"] = "adamw"
     """sgd has Nesterov momentum of 0.937, and decays only kernels."""
+    whiten: Annotated[int, Meta(ge=0, le=256)] = 0
+    """Shorten the steps along this many of each weight matrix's strongest directions, which allows a higher lr."""
     lr: Positive = 1e-4
     final_lr_share: Probability = 0.0
     """The cosine ends at this share of lr."""
@@ -114,7 +119,7 @@ class TrainConfig:
     ema: Annotated[float, Meta(ge=0, lt=1)] = 0.0
     """The decay of a moving average of the trained variables, which is then what is validated and used."""
     validate_every: Count | None = None
-    """Updates between validations. Default: one epoch's."""
+    """Updates between validations. Default: one epoch's; with auto epochs, the whole run's."""
     select_by: Literal["AP", "AP50"] = "AP"
     """The validation score that picks the best checkpoint and stops training early."""
     patience: Count | None = None

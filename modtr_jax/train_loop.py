@@ -19,13 +19,15 @@ from modtr_jax.devices import data_mesh, replicate
 from modtr_jax.memory import return_freed_memory
 from modtr_jax.metrics_log import MetricsLog
 from modtr_jax.model import Model
+from modtr_jax.optimizer import make_optimizer
 from modtr_jax.runs import TIMING
 from modtr_jax.stopping import Stopped, StopRequest
 from modtr_jax.storage import write_json
 from modtr_jax.terminal import note, progress
-from modtr_jax.train_step import TrainState, make_optimizer, make_train_step, shard_batch
+from modtr_jax.train_step import TrainState, make_train_step, shard_batch
 
 _MAX_SKIPS_IN_A_ROW = 10
+_AUTO_IMAGES, _MOST_AUTO_EPOCHS = 750, 10
 
 
 def fit(
@@ -39,9 +41,8 @@ def fit(
     workdir: epath.Path,
 ) -> None:
     """Trains from the latest checkpoint, or from `trainable`, until the last step or until patience runs out."""
-    steps = math.ceil(config.epochs * batches.steps_per_epoch) if config.steps is None else config.steps
-    validate_every = config.validate_every or math.ceil(batches.steps_per_epoch)
-    mesh, optimizer = data_mesh(), make_optimizer(config, max(steps, 1), model.tensorfact.lr_factor)
+    steps, validate_every = _lengths(config, batches.steps_per_epoch)
+    mesh, optimizer = data_mesh(), make_optimizer(config, max(steps, 1), model.tensorfact)
     average = jax.tree.map(np.array, trainable) if config.ema else None
     state, history = checkpoints.resume(TrainState(trainable, jax.jit(optimizer.init)(trainable["params"]), average))
     if steps == 0 and checkpoints.are_none():
@@ -103,6 +104,16 @@ def fit(
             raise Stopped(signal_number)
     if history.skipped_steps:
         note(f"{history.skipped_steps} steps were skipped because their loss or gradient was not finite.")
+
+
+def _lengths(config: TrainConfig, steps_per_epoch: float) -> tuple[int, int]:
+    """The updates in all, and between validations."""
+    if config.epochs == "auto":
+        enough = _AUTO_IMAGES / (config.batch_size * config.accumulate)
+        steps = between = math.ceil(np.clip(enough, steps_per_epoch, _MOST_AUTO_EPOCHS * steps_per_epoch))
+    else:
+        steps, between = math.ceil(config.epochs * steps_per_epoch), math.ceil(steps_per_epoch)
+    return steps if config.steps is None else config.steps, config.validate_every or between
 
 
 @contextmanager

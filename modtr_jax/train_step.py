@@ -1,7 +1,6 @@
 """The one train step of every method."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -24,7 +23,6 @@ Measurements = dict[str, Float[Array, ""]]
 
 # A step's batch is passes × images × …, and the images are split over the devices.
 _BATCH_SPEC = PartitionSpec(None, DATA_AXIS)
-_SGD_MOMENTUM = 0.937
 
 
 class TrainState(NamedTuple):
@@ -38,27 +36,6 @@ class TrainState(NamedTuple):
     def result(self) -> Variables:
         """What is validated and used."""
         return self.average or self.variables
-
-
-def make_optimizer(config: TrainConfig, steps: int, branch_lr_factor: float = 1.0) -> optax.GradientTransformation:
-    warmup = min(config.warmup_steps, steps - 1)
-    schedule = optax.warmup_cosine_decay_schedule(
-        config.lr / (warmup + 1), config.lr, warmup, steps, config.lr * config.final_lr_share
-    )
-    clip = optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity()
-    if config.optimizer == "adamw":
-        descend = optax.adamw(schedule, weight_decay=config.weight_decay)
-    else:
-        decay = optax.add_decayed_weights(config.weight_decay, partial(jax.tree.map, lambda leaf: leaf.ndim > 1))
-        descend = optax.chain(decay, optax.sgd(schedule, _SGD_MOMENTUM, nesterov=True))
-
-    def hasten_branches(updates: Any, _: Any) -> Any:
-        return {
-            name: optax.tree.scale(branch_lr_factor if name == "branches" else 1, each)
-            for name, each in updates.items()
-        }
-
-    return optax.chain(clip, descend, optax.stateless(hasten_branches))
 
 
 def host_slots(config: TrainConfig) -> list[int]:

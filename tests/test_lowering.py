@@ -17,7 +17,8 @@ from modtr_jax.detectors.layers import Norms
 from modtr_jax.detectors.weights.conversion import variable_shapes
 from modtr_jax.devices import data_mesh
 from modtr_jax.model import Model
-from modtr_jax.train_step import TrainState, make_optimizer, make_train_step, shard_batch
+from modtr_jax.optimizer import make_optimizer
+from modtr_jax.train_step import TrainState, make_train_step, shard_batch
 from modtr_jax.translator import Translator
 from modtr_jax.weight_tree import count_parameters, join, part, partition
 from tests.oracles import random_targets
@@ -59,6 +60,11 @@ def test_the_train_step_reduces_only_gradients_norm_moments_and_a_few_scalars(mo
     assert len(reduced) - len(sizes) <= 2 * (9 if model.detector.name == "yolov7" else 4) + 1
     assert "bf16" not in {dtype for _, dtype in reduced}
     assert set(re.findall(r"stablehlo.convolution.*-> tensor<[\dx]*(\w+)>", text)) == {"bf16"}
+
+
+def test_whitening_lowers_for_accelerators():
+    optimizer, params = make_optimizer(TrainConfig(whiten=4), 10), {"translator": np.zeros((3, 3, 8, 8), np.float32)}
+    assert "cholesky" in lower(jax.jit(optimizer.update), params, optimizer.init(params), params)
 
 
 def test_prediction_has_no_collectives(model_and_shapes):

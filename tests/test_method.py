@@ -106,12 +106,21 @@ def test_the_sections_cover_a_detector_and_its_norms_can_learn(name):
     ("name", "per_class"), [("retinanet_v2", 9 * 2305), ("fcos", 2305), ("fasterrcnn", 5 * 1025), ("detr", 257)]
 )
 def test_a_new_class_adds_only_its_rows_and_leaves_the_detector_for_rgb(name, per_class):
-    method = method_of(load_config("custom"), Head((*COCO_CLASSES, "deer"), (19,)), name=name)
+    method = method_of(load_config("custom", "modtr"), Head((*COCO_CLASSES, "deer"), (19,)), name=name)
     trainable, _ = method.start()
     assert count_parameters(trainable) == 14_328_499 + per_class
     assert method.rgb_detector(trainable) is method.pretrained
     own = method.own_detector(trainable)
     assert jax.tree.map(np.shape, own.variables) == jax.tree.map(np.shape, zeros(own.detector.network))
+
+
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_the_default_recipe_trains_under_a_tenth_of_any_detector_and_none_of_its_own_weights(name):
+    method = method_of(load_config("custom"), name=name)
+    trainable, _ = method.start()
+    assert {layer[:2] for layer in trained_layers(method)} == {("params", "branches")}
+    assert count_parameters(trainable) <= count_parameters(method.pretrained.variables) / 10
+    assert method.rgb_detector(trainable) is method.pretrained
 
 
 def test_a_new_head_trains_and_is_the_runs_own():

@@ -130,7 +130,7 @@ def test_a_run_resumes_with_its_stored_labels_wherever_the_twins_have_moved(fold
     shutil.copytree(folder / "rgb", folder / "moved")
     assert train("run", finder=None, paired_root=str(folder / "moved")) == metrics
     (folder / "moved/train2017/frame_1.jpg").write_bytes((folder / "rgb/train2017/frame_2.jpg").read_bytes())
-    with pytest.raises(UsageError, match="another experiment .the data"):
+    with pytest.raises(UsageError, match=r"another experiment \(the data"):
         train("run", paired_root=str(folder / "moved"))
 
 
@@ -144,7 +144,7 @@ def test_the_detector_itself_labels_and_says_when_it_is_sure_of_nothing(folder, 
 
 @pytest.mark.parametrize("paired_root", ["", "bare"])
 def test_frames_without_twins_are_refused(folder, train, paired_root):
-    with pytest.raises(DataError, match="no training frame of .* has an aligned RGB twin"):
+    with pytest.raises(DataError, match=r"no training frame of .* has an aligned RGB twin"):
         train("none", "bare", paired_root=paired_root and str(folder / paired_root))
 
 

@@ -1,4 +1,4 @@
-"""DETR's real weights on photographs whose cat goes by a word that COCO lacks. No U-Net, to keep it quick."""
+"""DETR's real weights on photographs whose cat goes by a word that COCO lacks. No adapter, to keep it quick."""
 
 import json
 
@@ -19,13 +19,12 @@ def train(tmp_path_factory):
         "data.root": write_set(folder / "mine", "moggy"),
         "report.rgb_root": write_set(folder / "rgb", "cat"),
         "detector.min_size": HEIGHT,
-        "translator.kind": "none",
         "train.steps": 2,
     }
 
     def train(name, **more):
         settings = [f"--config.{key}={value}" for key, value in (keys | more).items()]
-        main(["train", "--config", "custom", *settings, "--workdir", str(folder / name)])
+        main(["train", "--config", "custom", "--method", "zero_shot", *settings, "--workdir", str(folder / name)])
         return folder / name, json.loads((folder / name / "metrics.json").read_text())
 
     return train

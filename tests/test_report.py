@@ -22,14 +22,15 @@ def test_seeds_are_averaged_and_nothing_else_is(tmp_path, capsys):
     base = load_config("flir_fcos")
     for seed, ap in enumerate([10, 12, 17]):
         write_run(tmp_path / f"a/{seed}", changed(base, seed), ap, rgb=scores_of(40))
+        (tmp_path / f"a/{seed}/timing.json").write_text(f'{{"minutes": {seed + 1}}}')
     write_run(tmp_path / "b", changed(base, translator={"fusion": "sum"}), 20)
     write_run(tmp_path / "c", changed(base, report={"split": "val"}), 30)
     (write_run(tmp_path / "unfinished", changed(base, 9), 99) / "metrics.json").unlink()
-    keys = "split", "translator.fusion", "runs", "AP mean", "AP std", "RGB AP mean"
+    keys = "split", "translator.fusion", "runs", "AP mean", "AP std", "RGB AP mean", "minutes mean"
     assert [[row[key] for key in keys] for row in report(tmp_path)] == [
-        ["test", "product", "3", "13", "3.6056", "40"],
-        ["test", "sum", "1", "20", "", ""],
-        ["val", "product", "1", "30", "", ""],
+        ["test", "product", "3", "13", "3.6056", "40", "2"],
+        ["test", "sum", "1", "20", "", "", ""],
+        ["val", "product", "1", "30", "", "", ""],
     ]
     assert "| 3 | 13.00 ± 3.61 | 26.00 ± 7.21 |" in (tmp_path / "report.md").read_text(encoding="utf-8")
     assert r"& 3 & 13.00 $\pm$ 3.61 &" in (tmp_path / "report.tex").read_text()

@@ -12,8 +12,9 @@ from modtr_jax import bundle
 from modtr_jax.checkpoints import Checkpoints
 from modtr_jax.cli import main
 from modtr_jax.method import load_run
+from modtr_jax.optimizer import make_optimizer
 from modtr_jax.runs import FORMAT_VERSION, read_record
-from modtr_jax.train_step import TrainState, make_optimizer
+from modtr_jax.train_step import TrainState
 from tests.cats import write_set
 
 STORED = Path(__file__).parent / "stored"

@@ -1,9 +1,11 @@
+import itertools
 import json
 import os
 import resource
 import signal
 from contextlib import nullcontext
 from dataclasses import replace
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -55,6 +57,23 @@ def fit_slope(folder, config, scores, batches):
     with Checkpoints(folder) as checkpoints:
         fit(Slope(), config, {"params": {"w": np.zeros((), np.float32)}}, {}, batches, validate, checkpoints, folder)
         return weights, float(checkpoints.best_variables()["params"]["w"])
+
+
+@pytest.mark.parametrize(("steps_per_epoch", "steps"), [(1.5, 15), (40, 125), (130, 130)])
+def test_auto_epochs_show_750_images_in_one_to_ten_passes_and_validate_once(tmp_path, steps_per_epoch, steps):
+    batches = Batches()
+    batches.steps_per_epoch = steps_per_epoch
+    assert len(fit_slope(tmp_path, TrainConfig(epochs="auto", batch_size=6), [1], batches)[0]) == 1
+    assert json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[-1])["step"] == steps
+
+
+def test_the_minutes_add_up_over_a_runs_starts(tmp_path, monkeypatch):
+    clock = itertools.count(0, 60)
+    monkeypatch.setattr(train_loop, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    with pytest.raises(Stopped):
+        fit_slope(tmp_path, TrainConfig(steps=2), [], Batches(signals={1: [signal.SIGTERM]}))
+    fit_slope(tmp_path, TrainConfig(steps=2), [1], Batches())
+    assert json.loads((tmp_path / "timing.json").read_text()) == {"minutes": 2}
 
 
 def test_training_stops_when_patience_runs_out_and_ends_with_the_best(tmp_path):

@@ -7,12 +7,13 @@ import optax
 import pytest
 from jax.sharding import Mesh
 
-from modtr_jax.config import TrainConfig
+from modtr_jax.config import TensorFactConfig, TrainConfig
 from modtr_jax.data.pipeline import Batch
 from modtr_jax.detectors.layers import BatchNorm, Norms
 from modtr_jax.detectors.structures import LossTerm
 from modtr_jax.devices import DATA_AXIS, replicate
-from modtr_jax.train_step import TrainState, make_optimizer, make_train_step, shard_batch
+from modtr_jax.optimizer import make_optimizer
+from modtr_jax.train_step import TrainState, make_train_step, shard_batch
 from modtr_jax.weight_tree import join, part, partition
 from tests.oracles import random_targets
 
@@ -76,12 +77,14 @@ def test_a_loss_that_is_not_finite_changes_nothing():
 
 
 def test_the_learning_rate_warms_up_and_decays_and_is_higher_for_branches():
-    optimizer = make_optimizer(TrainConfig(lr=1.0, weight_decay=0, warmup_steps=4), steps=20, branch_lr_factor=3)
-    zeros = {"translator": jnp.zeros(()), "branches": jnp.zeros(())}
+    tensorfact = TensorFactConfig(lr_factor=3, head_lr_share=0.5)
+    optimizer = make_optimizer(TrainConfig(lr=1.0, weight_decay=0, warmup_steps=4), 20, tensorfact)
+    branches = {"backbone.body": {"layer2.0": 0.0}, "head.classification_head": {"cls_logits": 0.0}}
+    zeros = {"translator": 0.0, "branches": branches}
     state, rates = optimizer.init(zeros), []
     for _ in range(20):
         update, state = optimizer.update(optax.tree.ones_like(zeros), state, zeros)
         rates.append(-float(update["translator"]))
-        assert update["branches"] == pytest.approx(3 * update["translator"])
+        assert jax.tree.leaves(update["branches"]) == pytest.approx([-3 * rates[-1], -1.5 * rates[-1]])
     assert (rates[0], rates[4], rates[12]) == pytest.approx((0.2, 1, 0.5), abs=1e-3)
     assert 0 < rates[-1] < 0.02

@@ -1,0 +1,39 @@
+"""From gradients to updates: clipping, the schedule, and each part's own rate."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import optax
+from flax.traverse_util import path_aware_map
+
+from modtr_jax.config import TensorFactConfig, TrainConfig
+from modtr_jax.detectors.sections import section_of
+from modtr_jax.weight_tree import Path
+from modtr_jax.whitening import whitened
+
+_SGD_MOMENTUM = 0.937
+
+
+def make_optimizer(
+    config: TrainConfig, steps: int, tensorfact: TensorFactConfig = TensorFactConfig()
+) -> optax.GradientTransformation:
+    warmup = min(config.warmup_steps, steps - 1)
+    schedule = optax.warmup_cosine_decay_schedule(
+        config.lr / (warmup + 1), config.lr, warmup, steps, config.lr * config.final_lr_share
+    )
+    clip = optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity()
+    if config.optimizer == "adamw":
+        descend = optax.adamw(schedule, weight_decay=config.weight_decay)
+    else:
+        decay = optax.add_decayed_weights(config.weight_decay, partial(jax.tree.map, lambda leaf: leaf.ndim > 1))
+        descend = optax.chain(decay, optax.sgd(schedule, _SGD_MOMENTUM, nesterov=True))
+    if config.whiten:
+        descend = whitened(descend, config.whiten)
+
+    def at_own_rate(path: Path, update: Any) -> Any:
+        if path[0] != "branches":
+            return update
+        return tensorfact.lr_factor * (tensorfact.head_lr_share if section_of(path[1:]) == "head" else 1) * update
+
+    return optax.chain(clip, descend, optax.stateless(lambda updates, _: path_aware_map(at_own_rate, updates)))
