@@ -19,7 +19,7 @@ config = replace(
     translator=replace(_base.translator, kind="none"),
     # Under 10% of every detector's parameters.
     tensorfact=TensorFactConfig(
-        delta_alpha=0.1, rank=16, layers=("backbone", "head"), also_train=(), head_lr_share=0.2
+        delta_alpha=0.1, rank=16, layers=("backbone", "head"), also_train=("head_vectors",), head_lr_share=0.2
     ),
-    train=replace(_base.train, epochs="auto", lr=3.5e-4, warmup_steps=15, whiten=16),
+    train=replace(_base.train, epochs="auto", warmup_steps=15, whiten=16),
 )

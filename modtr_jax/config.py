@@ -38,7 +38,7 @@ class DetectorConfig:
     proposals: Count = 2000
     """How many proposals Faster R-CNN samples from in training."""
     trainable: tuple[str, ...] = ()
-    """What trains, as the run's own copy: any of stem, backbone, head and norms, or patterns like `*.bias`."""
+    """What trains, as the run's own copy: stem, backbone, head, norms, head_vectors, or a pattern like `*.bias`."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class TensorFactConfig:
     lr_factor: Positive = 20.0
     """The branches learn this many times as fast as train.lr."""
     head_lr_share: Positive = 1.0
-    """The branches in the detector's head learn at this share of the others' rate."""
+    """Whatever trains in the detector's head learns at this share of its usual rate."""
     complementarity: Literal["none", "l1", "l2"] = "none"
     """The norm of a loss term that drives a kernel's output and its branch's apart."""
     complementarity_weight: Positive = 1.0

@@ -32,8 +32,8 @@ def make_optimizer(
         descend = whitened(descend, config.whiten)
 
     def at_own_rate(path: Path, update: Any) -> Any:
-        if path[0] != "branches":
-            return update
-        return tensorfact.lr_factor * (tensorfact.head_lr_share if section_of(path[1:]) == "head" else 1) * update
+        is_in_head = path[0] in ("branches", "detector") and section_of(path[1:]) == "head"
+        factor = tensorfact.lr_factor if path[0] == "branches" else 1
+        return factor * (tensorfact.head_lr_share if is_in_head else 1) * update
 
     return optax.chain(clip, descend, optax.stateless(lambda updates, _: path_aware_map(at_own_rate, updates)))

@@ -22,6 +22,8 @@ Path = tuple[str, ...]
 
 SECTIONS = ("stem", "backbone", "head", "norms")
 """Every variable of a detector that can train is in one of these."""
+HEAD_VECTORS = "head_vectors"
+"""The head's biases and scales, but for those of batch norms."""
 
 
 def join(**parts: Variables) -> Variables:
@@ -37,8 +39,8 @@ def part(variables: Variables, name: str) -> Variables:
 def partition(variables: Variables, detector_patterns: Sequence[str] = ()) -> tuple[Variables, Variables]:
     """The trainable variables, and the frozen ones.
 
-    All but the detector always trains. Of the detector, so does each of the `SECTIONS` that is named, and each
-    parameter whose dotted path, such as `head.regression_head.bbox_reg.kernel`, matches a pattern.
+    All but the detector always trains. Of the detector, so does each of the `SECTIONS` or `HEAD_VECTORS` that is
+    named, and each parameter whose dotted path, such as `head.regression_head.bbox_reg.kernel`, matches a pattern.
     """
     flat = flatten_dict(variables)
     chosen = {path for path in flat if path[1] != "detector"}
@@ -65,6 +67,9 @@ def _matching(detector: Variables, patterns: Sequence[str]) -> set[Path]:
             matches = {
                 path for path in paths if pattern == ("norms" if path[1:-1] in norms else section_of(path[1:-1]))
             }
+        elif pattern == HEAD_VECTORS:
+            vectors = (path for path in names if path[-1] in ("bias", "scale") and path[1:-1] not in norms)
+            matches = {path for path in vectors if section_of(path[1:-1]) == "head"}
         else:
             matches = {path for path, name in names.items() if fnmatchcase(name, pattern)}
         if not matches:

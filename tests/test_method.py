@@ -16,6 +16,7 @@ from modtr_jax.detectors.architectures import ARCHITECTURES
 from modtr_jax.detectors.coco import COCO_CLASSES
 from modtr_jax.detectors.detector import Detector, Pretrained
 from modtr_jax.detectors.layers import Norms
+from modtr_jax.detectors.sections import section_of
 from modtr_jax.detectors.weights.conversion import to_torch, variable_shapes
 from modtr_jax.method import Method
 from modtr_jax.new_classes import Head
@@ -115,10 +116,12 @@ def test_a_new_class_adds_only_its_rows_and_leaves_the_detector_for_rgb(name, pe
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
-def test_the_default_recipe_trains_under_a_tenth_of_any_detector_and_none_of_its_own_weights(name):
+def test_the_default_recipe_trains_under_a_tenth_of_any_detector_and_leaves_it_for_rgb(name):
     method = method_of(load_config("custom"), name=name)
     trainable, _ = method.start()
-    assert {layer[:2] for layer in trained_layers(method)} == {("params", "branches")}
+    copies = flatten_dict(trainable["params"]["detector"])
+    assert trainable.keys() == {"params"}
+    assert {(section_of(path), leaf.ndim) for path, leaf in copies.items()} == {("head", 1)}
     assert count_parameters(trainable) <= count_parameters(method.pretrained.variables) / 10
     assert method.rgb_detector(trainable) is method.pretrained
 

@@ -80,11 +80,12 @@ def test_the_learning_rate_warms_up_and_decays_and_is_higher_for_branches():
     tensorfact = TensorFactConfig(lr_factor=3, head_lr_share=0.5)
     optimizer = make_optimizer(TrainConfig(lr=1.0, weight_decay=0, warmup_steps=4), 20, tensorfact)
     branches = {"backbone.body": {"layer2.0": 0.0}, "head.classification_head": {"cls_logits": 0.0}}
-    zeros = {"translator": 0.0, "branches": branches}
+    zeros = {"translator": 0.0, "branches": branches, "detector": branches}
     state, rates = optimizer.init(zeros), []
     for _ in range(20):
         update, state = optimizer.update(optax.tree.ones_like(zeros), state, zeros)
         rates.append(-float(update["translator"]))
         assert jax.tree.leaves(update["branches"]) == pytest.approx([-3 * rates[-1], -1.5 * rates[-1]])
+        assert jax.tree.leaves(update["detector"]) == pytest.approx([-rates[-1], -0.5 * rates[-1]])
     assert (rates[0], rates[4], rates[12]) == pytest.approx((0.2, 1, 0.5), abs=1e-3)
     assert 0 < rates[-1] < 0.02
