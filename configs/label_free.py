@@ -10,7 +10,9 @@ from modtr_jax.configs import custom, named
 
 
 def apply(base: Config) -> Config:
-    return named("label_free", replace(base, data=replace(base.data, labels="model")))
+    # The detector is sure of near objects. Reduced, they teach it the far ones that it misses.
+    augment = replace(base.data.augment, min_zoom=min(base.data.augment.min_zoom, 0.5))
+    return named("label_free", replace(base, data=replace(base.data, labels="model", augment=augment)))
 
 
 config = apply(custom.config)

@@ -9,7 +9,6 @@ from flax.traverse_util import path_aware_map
 
 from modtr_jax.config import TensorFactConfig, TrainConfig
 from modtr_jax.detectors.sections import section_of
-from modtr_jax.weight_tree import Path
 from modtr_jax.whitening import whitened
 
 _SGD_MOMENTUM = 0.937
@@ -31,7 +30,7 @@ def make_optimizer(
     if config.whiten:
         descend = whitened(descend, config.whiten)
 
-    def at_own_rate(path: Path, update: Any) -> Any:
+    def at_own_rate(path: tuple[Any, ...], update: Any) -> Any:
         is_in_head = path[0] in ("branches", "detector") and section_of(path[1:]) == "head"
         factor = tensorfact.lr_factor if path[0] == "branches" else 1
         return factor * (tensorfact.head_lr_share if is_in_head else 1) * update

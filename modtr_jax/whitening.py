@@ -1,8 +1,8 @@
 """Shorter steps along the few directions that hold most of a layer's gradient.
 
-One direction of a layer's input, mostly its mean, holds a third or more of the energy. A step along it changes the
-layer's output far more than others do, so it caps the learning rate of them all. As in Shampoo (Gupta et al., 2018),
-each weight matrix is preconditioned from both sides, but only in its leading directions, which is cheap.
+One direction of a layer's input, mostly its mean, typically holds a third or more of the energy. A step along it
+changes the layer's output far more than others do, so it caps the learning rate of them all. As in Shampoo (Gupta et
+al., 2018), each weight matrix is preconditioned from both sides, but cheaply: only in its leading directions.
 """
 
 import math
@@ -39,7 +39,7 @@ class Directions(NamedTuple):
 
     def follow(self, gradients: Matrices) -> "Directions":
         """One round of subspace iteration. Unlike QR, Cholesky's factorisation is batched on every accelerator."""
-        unit = optax.safe_norm(gradients, 1e-18, axis=(1, 2), keepdims=True) ** -1 * gradients
+        unit = gradients / optax.safe_norm(gradients, 1e-18, axis=(1, 2), keepdims=True)
         moved = self.basis * (_DECAY * self.energy + _LEAST_ENERGY) + unit @ (unit.mT @ self.basis)
         lengths = optax.safe_norm(moved, 1e-18, axis=1, keepdims=True)
         moved /= lengths
@@ -100,4 +100,4 @@ def _flattened(tree: Any, sides: list[tuple[Directions, Directions]]) -> Any:
     for group, stack, (left, right) in zip(_by_shape(tree).values(), _stacks(tree), sides, strict=True):
         for position, matrix in zip(group, right.flatten(left.flatten(stack).mT).mT, strict=True):
             leaves[position] = matrix.reshape(leaves[position].shape)
-    return structure.unflatten(leaves)
+    return jax.tree.unflatten(structure, leaves)
