@@ -42,6 +42,8 @@ def map_and_check(
         # A model's labels have every class that it knows. The set's own labels, if any, tell which ones matter.
         of_own = map_classes(own, detector_classes, (), config.aliases, presets).names().values() if own else ()
         wanted = tuple(of_own) or _classes_with_objects(indices)
+    # The first spelling of a class is the one that users see, so the set's own labels come first.
+    indices = sorted(indices, key=lambda index: index.is_model_labelled)
     classes = map_classes(indices, detector_classes, wanted, config.aliases, presets, learn)
     note(f"Classes: {'; '.join(classes.describe())}")
     for index in indices:

@@ -2,7 +2,6 @@
 
 import json
 import os
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,14 +13,15 @@ from etils import epath
 from modtr_jax import UsageError, hosts
 from modtr_jax.data.dataset import Dataset, Pairs
 from modtr_jax.data.files import reading
-from modtr_jax.data.index import Annotated, Box, Index, Listing, build_index
+from modtr_jax.data.index import Annotated, Index, Listing, build_index
+from modtr_jax.data.layouts import coco
 from modtr_jax.data.scaling import Scaling
 from modtr_jax.detectors.detector import Pretrained
 from modtr_jax.detectors.transform import extent
 from modtr_jax.method import bare_predictor
 from modtr_jax.predictor import Found
 from modtr_jax.runs import MODEL_LABELS
-from modtr_jax.storage import write_json
+from modtr_jax.storage import write_whole
 from modtr_jax.terminal import note, progress
 
 _SAME_OBJECT_IOU = 0.5
@@ -35,7 +35,7 @@ class Labeller:
     def __init__(self, datasets: Sequence[Dataset], pretrained: Pretrained, scaling: Scaling, run: epath.Path) -> None:
         self._datasets, self._pretrained, self._scaling, self._run = datasets, pretrained, scaling, run
         self._pairs = {name: [each.pairs(each.split(name)) for each in datasets] for name in ("train", "val")}
-        self._unsaved: dict[epath.Path, Coco] = {}
+        self._unsaved: dict[epath.Path, bytes] = {}
 
     @property
     def inputs(self) -> list[Index]:
@@ -47,15 +47,16 @@ class Labeller:
         labelled = []
         for number, (dataset, pairs) in enumerate(zip(self._datasets, self._pairs[split], strict=True), start=1):
             path = self._run / MODEL_LABELS / (f"{split}-{number}.json" if number > 1 else f"{split}.json")
-            if (document := _read(path)) is None:
-                document = self._unsaved[path] = self._detect(dataset, pairs)
-            labelled.append(_with_boxes(pairs.own, document))
+            if (text := _read(path)) is None:
+                text = self._unsaved[path] = json.dumps(self._detect(dataset, pairs)).encode()
+            with reading(path):
+                labelled.append(_with_boxes(pairs.own, coco.parse(text)))
         return labelled
 
     def save(self) -> None:
         if hosts.is_first():
-            for path, document in self._unsaved.items():
-                write_json(path, document, indent=-1)
+            for path, text in self._unsaved.items():
+                write_whole(path, text)
 
     def _detect(self, dataset: Dataset, pairs: Pairs) -> Coco:
         detector, (frames, twins), split = self._pretrained.detector, (side.frames for side in pairs), pairs.own.split
@@ -116,19 +117,14 @@ def fuse(first: Found, second: Found) -> Found:
 
 
 @hosts.from_first
-def _read(path: epath.Path) -> Coco | None:
-    with reading(path):
-        return json.loads(path.read_bytes()) if path.exists() else None
+def _read(path: epath.Path) -> bytes | None:
+    return path.read_bytes() if path.exists() else None
 
 
-def _with_boxes(index: Index, document: Coco) -> Index:
-    """The document's images are the index's frames, numbered from 1."""
-    names, boxes = {each["id"]: each["name"] for each in document["categories"]}, defaultdict(list)
-    for each in document["annotations"]:
-        x, y, width, height = each["bbox"]
-        boxes[each["image_id"]].append(Box(names[each["category_id"]], x, y, x + width, y + height, each["iscrowd"]))
-    annotated = (
-        Annotated(frame.id, frame.image, boxes[number], frame.header.size)
-        for number, frame in enumerate(index.frames, start=1)
-    )
+def _with_boxes(index: Index, document: coco.Document) -> Index:
+    """The document's images are the index's frames."""
+    annotated = [
+        Annotated(frame.id, frame.image, boxes, frame.header.size)
+        for frame, boxes in zip(index.frames, document.boxes, strict=True)
+    ]
     return replace(build_index(index.split, Listing(annotated, {})), is_model_labelled=True)

@@ -11,6 +11,7 @@ import jax
 from etils import epath
 
 from modtr_jax import UsageError, hosts
+from modtr_jax.average_precision import score
 from modtr_jax.checkpoints import Checkpoints
 from modtr_jax.config import Config, validated
 from modtr_jax.data.classes import ClassMap
@@ -85,10 +86,7 @@ def _train(config: Config, workdir: epath.Path) -> dict[str, Any]:
     if labeller:
         trains, vals = labeller.label("train"), labeller.label("val")
         reports = [own if own.box_counts() else val for own, val in zip(reports, vals, strict=True)]
-    learn = config.detector.head != "keep" and not labeller  # no model labels a class that it lacks
-    # The first spelling of a class is the one that users see, so the set's own labels come first.
-    in_use = [*reports, *trains, *vals] if labeller else [*trains, *vals, *reports]
-    classes = map_and_check(datasets, in_use, pretrained.detector.classes, learn)
+    classes = map_and_check(datasets, [*trains, *vals, *reports], pretrained.detector.classes, _adds_classes(config))
     head = earlier.head if earlier else _head(config, classes, pretrained, scaling, trains)
     record = replace(record, class_mapping=classes.targets, head=head)
     method, classes = Method(config, pretrained, scaling, record.head), ClassMap(classes.targets, record.head.classes)
@@ -114,9 +112,14 @@ def _train(config: Config, workdir: epath.Path) -> dict[str, Any]:
         best = _fit(method, trainable, frozen, trains, validation, classes, workdir) if method.trains else {}
         record = replace(record, threshold=validation.threshold(best))
         note(f"The threshold for predictions is {record.threshold}.")
-        metrics = _report(method, best, reports, classes, rgb, parameters, workdir)
+        metrics = _report(method, best, reports, validation, classes, rgb, parameters, workdir)
         write_record(workdir, record)  # files may have moved, and `report` may have changed, since the first start
     return metrics
+
+
+def _adds_classes(config: Config) -> bool:
+    """No model labels a class that it lacks."""
+    return config.detector.head != "keep" and config.data.labels == "set"
 
 
 def _head(config: Config, classes: ClassMap, pretrained: Pretrained, scaling: Scaling, trains: Sequence[Index]) -> Head:
@@ -156,6 +159,7 @@ def _report(
     method: Method,
     best: Variables,
     indices: Sequence[Index],
+    validation: Validation,
     classes: ClassMap,
     rgb: RgbCheck | None,
     parameters: dict[str, int],
@@ -165,9 +169,13 @@ def _report(
     adapted, bare = method.predictor(best), bare_predictor(method.pretrained, method.scaling)
 
     def compare(index: Index, protocols: Sequence[str] = ()) -> tuple[dict[str, Any], Scored, Scored]:
-        before = after = detect_and_score(bare, index, classes, "Scoring the bare detector", protocols, compiles=False)
+        if (found := validation.found(best, index)) is None:
+            after = detect_and_score(adapted, index, classes, "Scoring", protocols, compiles=False)
+        else:
+            after = Scored(score(index, classes, found, protocols), found)
+        before = after
         if method.trains or method.model.translator:
-            after = detect_and_score(adapted, index, classes, "Scoring the adapted one", protocols, compiles=False)
+            before = detect_and_score(bare, index, classes, "Scoring the bare detector", protocols, compiles=False)
         return {**after.scores, "zero_shot": before.scores}, before, after
 
     index, *more = indices

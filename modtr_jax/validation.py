@@ -12,6 +12,7 @@ from modtr_jax.data.classes import ClassMap
 from modtr_jax.data.index import Index
 from modtr_jax.detectors.structures import Variables
 from modtr_jax.method import Method
+from modtr_jax.predictor import Found
 from modtr_jax.scoring import Scored, detect_and_score
 from modtr_jax.threshold import Threshold, best_threshold
 
@@ -29,6 +30,10 @@ class Validation:
     def threshold(self, variables: Variables) -> Threshold:
         by_set = zip(self._indices, self._scored(variables), strict=True)
         return best_threshold(outcomes(index, self._classes, scored.found) for index, scored in by_set)
+
+    def found(self, variables: Variables, index: Index) -> list[Found] | None:
+        """The detections on `index`, if it is one of the val splits."""
+        return self._scored(variables)[self._indices.index(index)].found if index in self._indices else None
 
     def _scored(self, variables: Variables) -> list[Scored]:
         """The best variables are often the latest, which then need no second pass."""

@@ -36,11 +36,10 @@ def _recognise_folder(config: DataConfig) -> Layout:
     root = Path(config.root).expanduser()
     if not root.is_dir():
         raise DataError(f"There is no folder {root}. Point data.root at the data set: --config.data.root=FOLDER.")
-    named = {split: getattr(config, split) for split in ("train", "val", "test")}
-    if splits := {
-        split: partial(_read_named, root, files, config) for split, files in named.items() if files != SplitFiles()
-    }:
-        return Layout("named splits", root, {**splits})
+    needs_labels = config.labels == "set"
+    if named := [split for split in ("train", "val", "test") if getattr(config, split) != SplitFiles()]:
+        read = partial(_read_named, root, needs_labels=needs_labels)
+        return Layout("named splits", root, {split: partial(read, getattr(config, split)) for split in named})
 
     # An archive often unpacks into a folder of its own, or two.
     for pattern in ("", "*/", "*/*/"):
@@ -51,7 +50,7 @@ def _recognise_folder(config: DataConfig) -> Layout:
             raise DataError(f"{root} holds several data sets: {choices}. Point data.root at one of them.")
         if found:
             return found[0]
-    if layout := exports.recognise(root, needs_labels=config.labels == "set"):
+    if layout := exports.recognise(root, needs_labels):
         return layout
     raise DataError(
         f"No data set was recognised in {root}. These layouts were looked for:\n{_LOOKED_FOR}\n"
@@ -71,9 +70,9 @@ def _structured(root: Path, config: DataConfig) -> Layout | None:
     )
 
 
-def _read_named(root: Path, files: SplitFiles, config: DataConfig) -> Listing:
+def _read_named(root: Path, files: SplitFiles, needs_labels: bool) -> Listing:
     annotations, images = root / files.annotations, root / files.images
-    if config.labels == "model" and not files.annotations:
+    if not (needs_labels or files.annotations):
         return exports.read_unlabelled(root, walk(images, IMAGE_SUFFIXES))
     if annotations.is_dir():
         return exports.read_folders(root, annotations, images)

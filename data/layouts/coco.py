@@ -15,6 +15,13 @@ from modtr_jax.data.layouts.layout import Layout, split_name
 _FILE_NAME_KEYS = ("file_name", "filename", "im_name")
 
 
+class Document(NamedTuple):
+    images: list[dict[str, Any]]
+    boxes: list[list[Box]]
+    """For each image."""
+    category_ids: dict[str, Id]
+
+
 class _Annotation(NamedTuple):
     image_id: Id
     category_id: Id
@@ -53,31 +60,36 @@ def layout_of(name: str, root: Path, files: Sequence[tuple[str, Path]]) -> Layou
 def read(path: Path, folders: Sequence[Path], rename: Callable[[str], str] = str) -> Listing:
     """The images are in the first of `folders` that holds any of them, after `rename`."""
     with reading(path):
-        document = json.loads(path.read_bytes(), object_hook=_compact)
-        if not isinstance(document, dict) or "images" not in document:
-            raise ValueError('it has no "images" list, so it is not COCO JSON')
-        names = _by_id(document["categories"], "category", lambda category: str(category["name"]))
-        images = _by_id(document["images"], "image", lambda image: image)
-
-        boxes = defaultdict(list)
-        annotations = document.get("annotations", document.get("annotation", []))
-        while annotations:  # emptied as it is read, so that the boxes are not in memory twice
-            annotation = annotations.pop()
-            if not isinstance(annotation, _Annotation):
-                raise ValueError(f"an annotation has no bbox: {str(annotation)[:100]}")
-            image_id, category_id, x, y, width, height, is_ignored = annotation
-            for kind, key, known in (("image", image_id, images), ("category", category_id, names)):
-                if _id_key(key) not in known:
-                    raise ValueError(f"an annotation refers to {kind} {key!r}, which is not listed")
-            box = Box(names[_id_key(category_id)], x, y, x + width, y + height, is_ignored)
-            boxes[_id_key(image_id)].append(box)
-
-        files = _locate([rename(_file_name(image)) for image in images.values()], folders)
+        images, boxes, category_ids = parse(path.read_bytes())
+        files = _locate([rename(_file_name(image)) for image in images], folders)
         annotated = [
-            Annotated(image["id"], file, boxes[key][::-1], _stated_size(image))
-            for (key, image), file in zip(images.items(), files, strict=True)
+            Annotated(image["id"], file, own, _stated_size(image))
+            for image, file, own in zip(images, files, boxes, strict=True)
         ]
-        return Listing(annotated, {str(category["name"]): category["id"] for category in document["categories"]})
+        return Listing(annotated, category_ids)
+
+
+def parse(text: bytes) -> Document:
+    document = json.loads(text, object_hook=_compact)
+    if not isinstance(document, dict) or "images" not in document:
+        raise ValueError('it has no "images" list, so it is not COCO JSON')
+    names = _by_id(document["categories"], "category", lambda category: str(category["name"]))
+    images = _by_id(document["images"], "image", lambda image: image)
+
+    boxes = defaultdict(list)
+    annotations = document.get("annotations", document.get("annotation", []))
+    while annotations:  # emptied as it is read, so that the boxes are not in memory twice
+        annotation = annotations.pop()
+        if not isinstance(annotation, _Annotation):
+            raise ValueError(f"an annotation has no bbox: {str(annotation)[:100]}")
+        image_id, category_id, x, y, width, height, is_ignored = annotation
+        for kind, key, known in (("image", image_id, images), ("category", category_id, names)):
+            if _id_key(key) not in known:
+                raise ValueError(f"an annotation refers to {kind} {key!r}, which is not listed")
+        boxes[_id_key(image_id)].append(Box(names[_id_key(category_id)], x, y, x + width, y + height, is_ignored))
+
+    category_ids = {str(category["name"]): category["id"] for category in document["categories"]}
+    return Document(list(images.values()), [boxes[key][::-1] for key in images], category_ids)
 
 
 def _compact(entry: dict[str, Any]) -> Any:
