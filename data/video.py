@@ -27,13 +27,14 @@ class VideoReader:
     def __init__(self, path: Path) -> None:
         self._path = path
         with self._naming_faults():
-            self._container = av.open(f"file:{path}", options={"format_whitelist": _FORMATS}, metadata_errors="ignore")
+            self._container = av.open(f"file:{path}", options={"format_whitelist": _FORMATS})
         stream = self._container.streams.best("video")
         if not isinstance(stream, av.VideoStream):
             self._container.close()
             raise DataError(f"{path} has no video in it.")
         self._stream = stream
-        self.rate = stream.average_rate or stream.guessed_rate or _USUAL_RATE
+        rate = stream.average_rate or stream.guessed_rate or _USUAL_RATE
+        self.rate = Fraction(rate.numerator, rate.denominator)
         self.count = stream.frames or round(self._stated_seconds() * self.rate)
         """As the file states it, or 0."""
 
@@ -48,7 +49,7 @@ class VideoReader:
         start, end = None, 0.0
         with self._naming_faults():
             for number, decoded in enumerate(self._decode()):
-                time = float(number / self.rate) if decoded.pts is None else decoded.time
+                time = float(number / self.rate) if decoded.time is None else decoded.time
                 start = time if start is None else start
                 end = max(end, time + (float(decoded.duration * (decoded.time_base or 0)) or float(1 / self.rate)))
                 yield time - start, replace(as_frame(_pixels(decoded), str(self._path)), id=number)

@@ -22,6 +22,13 @@ def test_grey_video_keeps_the_sensors_numbers(tmp_path, pixel_format, offset):
     np.testing.assert_array_equal([pixels[..., 0] for _, pixels in read], frames, strict=True)
 
 
+def test_a_tag_that_is_not_utf_8_does_no_harm(tmp_path):
+    path = write_video(tmp_path / "clip.avi", FRAMES[:3])
+    assert b"Lavf" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"Lavf", "Café".encode("latin-1")))
+    assert len(frames_of(path)) == 3
+
+
 @pytest.mark.parametrize("suffix", CODECS)
 def test_each_container_gives_every_frame_at_its_time(tmp_path, suffix):
     read = frames_of(write_video(tmp_path / f"10:30 clip.{suffix}", FRAMES, CODECS[suffix], "yuv420p"))
