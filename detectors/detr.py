@@ -28,6 +28,8 @@ class Queries(NamedTuple):
     """The last class is "no object"."""
     boxes: Float[Array, "*n queries 4"]
     """Centre and size, relative to the image."""
+    earlier: "Queries | None" = None
+    """What the same heads make of the decoder's other layers, along an axis before the queries'."""
 
 
 class Detr(nn.Module):
@@ -45,25 +47,41 @@ class Detr(nn.Module):
 
         query_positions = nn.Embed(_QUERIES, WIDTH, name="model.query_position_embeddings").embedding.astype(x.dtype)
         x = jnp.zeros((len(x), _QUERIES, WIDTH), x.dtype)
+        decoded = []
         for i in range(_LAYERS):
             x = TransformerLayer(name=f"model.decoder.layers.{i}")(x, query_positions, (memory + positions, memory))
-        x = LayerNorm(name="model.decoder.layernorm")(x)
+            decoded.append(x)
 
-        logits = nn.Dense(self.num_classes + 1, name="class_labels_classifier")(x)
-        for i in range(2):
-            x = nn.relu(nn.Dense(WIDTH, name=f"bbox_predictor.layers.{i}")(x))
-        return Queries(logits, nn.sigmoid(nn.Dense(4, name="bbox_predictor.layers.2")(x)))
+        norm = LayerNorm(name="model.decoder.layernorm")
+        to_logits = nn.Dense(self.num_classes + 1, name="class_labels_classifier")
+        box = [nn.Dense(width, name=f"bbox_predictor.layers.{i}") for i, width in enumerate((WIDTH, WIDTH, 4))]
+
+        def heads(x: Array) -> Queries:
+            x = norm(x)
+            return Queries(to_logits(x), nn.sigmoid(box[2](nn.relu(box[1](nn.relu(box[0](x)))))))
+
+        return heads(x)._replace(earlier=heads(jnp.stack(decoded[:-1], 1)))
 
 
 def loss(queries: Queries, targets: Targets, extent: Extent, options: LossOptions) -> dict[str, LossTerm]:
     """The set loss. The matching runs on the device."""
-    terms = jax.vmap(_image_loss)(queries, targets._replace(boxes=targets.boxes / extent))
-    cross_entropy, class_weight, l1, giou, objects = ((term * targets.is_image).sum() for term in terms)
-    return {
-        "loss_ce": LossTerm(cross_entropy, class_weight),
-        "loss_bbox": LossTerm(l1, objects, _L1_WEIGHT),
-        "loss_giou": LossTerm(giou, objects, _GIOU_WEIGHT),
-    }
+    targets = targets._replace(boxes=targets.boxes / extent)
+
+    def of_layer(queries: Queries) -> dict[str, LossTerm]:
+        sums = jax.vmap(_image_loss)(queries, targets)
+        cross_entropy, class_weight, l1, giou, objects = ((each * targets.is_image).sum() for each in sums)
+        return {
+            "loss_ce": LossTerm(cross_entropy, class_weight),
+            "loss_bbox": LossTerm(l1, objects, _L1_WEIGHT),
+            "loss_giou": LossTerm(giou, objects, _GIOU_WEIGHT),
+        }
+
+    terms = of_layer(queries)
+    if options.auxiliary_weight and queries.earlier:
+        for name, by_layer in jax.vmap(of_layer, 1)(queries.earlier).items():
+            weight = options.auxiliary_weight * terms[name].weight
+            terms[f"{name}_auxiliary"] = LossTerm(by_layer.total.sum(), by_layer.normaliser.mean(), weight)
+    return terms
 
 
 def _image_loss(queries: Queries, targets: Targets) -> tuple[Array, ...]:

@@ -64,3 +64,5 @@ class LossOptions:
     """Where RetinaNet's box loss turns from quadratic to linear; 0 is torchvision's plain L1."""
     proposals: int = 2000
     """How many proposals Faster R-CNN samples from."""
+    auxiliary_weight: float = 0.0
+    """The weight of DETR's loss on each earlier layer of its decoder."""

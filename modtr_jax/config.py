@@ -13,6 +13,7 @@ Fusion = Literal["product", "sum", "softmax", "mean", "spatial", "none", "residu
 Encoder = Literal["resnet18", "resnet34", "mobilenet_v2", "mobilenet_v3_small", "mobilenet_v3_small_minimal"]
 Settings = TypeVar("Settings")
 Side = Annotated[int, Meta(ge=32, le=8192)]
+Decay = Annotated[float, Meta(ge=0, lt=1)]
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class DetectorConfig:
     """Where RetinaNet's box loss turns from quadratic to linear; 0 is plain L1."""
     proposals: Count = 2000
     """How many proposals Faster R-CNN samples from in training."""
+    auxiliary_weight: NonNegative = 0.0
+    """The weight of DETR's loss on each earlier layer of its decoder. DETR itself was trained with 1."""
     trainable: tuple[str, ...] = ()
     """What trains, as the run's own copy: stem, backbone, head, norms, head_vectors, or a pattern like `*.bias`."""
 
@@ -105,6 +108,10 @@ class TrainConfig:
     """That of the networks' activations in training. Weights, norm statistics, boxes and losses stay float32."""
     optimizer: Literal["adamw", "sgd"] = "adamw"
     """sgd has Nesterov momentum of 0.937, and decays only kernels."""
+    beta1: Decay = 0.9
+    """The decay of AdamW's mean of the gradients..."""
+    beta2: Decay = 0.999
+    """...and of their squares."""
     whiten: Annotated[int, Meta(ge=0, le=256)] = 0
     """Shorten the steps along this many of each weight matrix's strongest directions, which allows a higher lr."""
     lr: Positive = 1e-4
@@ -114,9 +121,13 @@ class TrainConfig:
     warmup_steps: Annotated[int, Meta(ge=0)] = 0
     clip_norm: Positive | None = None
     """Gradients with a larger global norm are scaled down to it."""
+    object_power: Annotated[float, Meta(ge=0, le=1)] = 0.0
+    """After clipping, a batch's gradient is scaled by its objects per image, to this power."""
     loss_scale: Positive = 1.0
     """A factor on the whole loss."""
-    ema: Annotated[float, Meta(ge=0, lt=1)] = 0.0
+    class_weight: Positive = 1.0
+    """A factor on the loss's terms for classes, and not those for boxes."""
+    ema: Decay = 0.0
     """The decay of a moving average of the trained variables, which is then what is validated and used."""
     validate_every: Count | None = None
     """Updates between validations. Default: one epoch's; with auto epochs, the whole run's."""

@@ -8,7 +8,7 @@ import numpy as np
 import platformdirs
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from modtr_jax import hosts
+from modtr_jax import UsageError, hosts
 from modtr_jax.memory import keep_freed_memory, return_freed_memory
 
 DATA_AXIS = "data"
@@ -20,10 +20,18 @@ COMPILER_OPTIONS = {
 }
 
 
-def data_mesh() -> Mesh:
-    """All devices, host by host, so that each host's share of a batch is one stretch of it."""
+def data_mesh(batch_size: int) -> Mesh:
+    """The devices that train, host by host, so that each host's share of a batch is one stretch of it."""
+    devices = sorted(jax.devices(), key=lambda device: device.process_index)
+    if hosts.count() == 1:
+        devices = devices[:batch_size]
+    if batch_size % len(devices):
+        raise UsageError(
+            f"A batch of {batch_size} images does not divide over {len(devices)} devices. "
+            f"Try --config.train.batch_size={-(-batch_size // len(devices)) * len(devices)}."
+        )
     # Not `jax.make_mesh`, whose explicit axes break convolution gradients.
-    return Mesh(np.array(sorted(jax.devices(), key=lambda device: device.process_index)), (DATA_AXIS,))
+    return Mesh(np.array(devices), (DATA_AXIS,))
 
 
 def local_mesh() -> Mesh:

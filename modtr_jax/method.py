@@ -41,6 +41,7 @@ class Method:
             self.head.silenced_rows,
             learns_detector_norms="norms" in self._trained_patterns,
             precision=self.config.train.precision,
+            class_weight=self.config.train.class_weight,
             tensorfact=self.config.tensorfact,
             # One image already keeps a CPU's cores busy.
             detects_singly=jax.default_backend() == "cpu" and not _trains_detector(self.config, self.head),
@@ -142,7 +143,7 @@ def load_detector(config: DetectorConfig, workdir: epath.Path | None = None) -> 
 
 def configured(loaded: Pretrained, config: DetectorConfig) -> Pretrained:
     """With the config's sizes and loss."""
-    options = LossOptions(config.smooth_l1_beta, config.proposals)
+    options = LossOptions(config.smooth_l1_beta, config.proposals, config.auxiliary_weight)
     own = loaded.detector.architecture.convention
     min_size, max_size = config.min_size or own.min_size, config.max_size or own.max_size
     detector = replace(loaded.detector, min_size=min_size, max_size=max_size, loss_options=options)

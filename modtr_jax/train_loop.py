@@ -42,7 +42,7 @@ def fit(
 ) -> None:
     """Trains from the latest checkpoint, or from `trainable`, until the last step or until patience runs out."""
     steps, validate_every = _lengths(config, batches.steps_per_epoch)
-    mesh, optimizer = data_mesh(), make_optimizer(config, max(steps, 1), model.tensorfact)
+    mesh, optimizer = data_mesh(config.batch_size), make_optimizer(config, max(steps, 1), model.tensorfact)
     average = jax.tree.map(np.array, trainable) if config.ema else None
     state, history = checkpoints.resume(TrainState(trainable, jax.jit(optimizer.init)(trainable["params"]), average))
     if steps == 0 and checkpoints.are_none():
@@ -54,11 +54,11 @@ def fit(
     if history.step:
         note(f"Resuming after step {history.step}.")
     state, frozen = replicate((state, frozen), mesh)
-    train_step = make_train_step(model, optimizer, mesh, config.loss_scale, config.ema)
+    train_step = make_train_step(model, optimizer, mesh, config)
     poll = hosts.Poll(mesh)
 
     with (
-        _naming_remedies_for_memory(config),
+        _naming_remedies_for_memory(config.batch_size // mesh.size),
         StopRequest() as stop,
         MetricsLog(workdir, history.step) as log,
         progress("Training", steps, "steps", history.step) as advance,
@@ -117,14 +117,14 @@ def _lengths(config: TrainConfig, steps_per_epoch: float) -> tuple[int, int]:
 
 
 @contextmanager
-def _naming_remedies_for_memory(config: TrainConfig) -> Iterator[None]:
+def _naming_remedies_for_memory(images_per_device: int) -> Iterator[None]:
     try:
         yield
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise
         raise UsageError(
-            f"A device ran out of memory, with {config.batch_size // jax.device_count()} images on each. Lower "
+            f"A device ran out of memory, with {images_per_device} images on each. Lower "
             "train.batch_size and raise train.accumulate alike, set train.precision=bfloat16, or lower "
             "detector.min_size or translator.max_size. Other settings need another --workdir."
         ) from error

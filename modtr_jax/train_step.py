@@ -51,7 +51,7 @@ def shard_batch(batch: Batch, passes: int, mesh: Mesh) -> Batch:
 
 
 def make_train_step(
-    model: Model, optimizer: optax.GradientTransformation, mesh: Mesh, loss_scale: float = 1.0, ema: float = 0.0
+    model: Model, optimizer: optax.GradientTransformationExtraArgs, mesh: Mesh, config: TrainConfig = TrainConfig()
 ) -> Callable[[TrainState, Variables, Batch], tuple[TrainState, Measurements]]:
     """A jitted `(state, frozen, batch) -> (state, measurements)` that reuses the state's memory."""
 
@@ -61,7 +61,7 @@ def make_train_step(
         images, *annotations = map(jnp.asarray, batch)
         terms, statistics = model.loss(variables, images, Targets(*annotations), DATA_AXIS)
         shares = {name: term.share(DATA_AXIS) for name, term in terms.items()}
-        loss = loss_scale * sum(terms[name].weight * share for name, share in shares.items())
+        loss = config.loss_scale * sum(terms[name].weight * share for name, share in shares.items())
         return jnp.asarray(loss), (statistics, {"loss": loss, **shares})
 
     def step(state: TrainState, frozen: Variables, batch: Batch) -> tuple[TrainState, Measurements]:
@@ -76,11 +76,12 @@ def make_train_step(
         (grads, statistics), losses = lax.scan(add_pass, start, batch)
         grads, losses = optax.tree.scale(1 / passes, lax.psum((grads, jax.tree.map(jnp.sum, losses)), DATA_AXIS))
 
-        updates, optimizer_state = optimizer.update(grads, state.optimizer, params)
+        objects = lax.pmean(batch.is_object.sum(-1).mean(), DATA_AXIS)
+        updates, optimizer_state = optimizer.update(grads, state.optimizer, params, objects=objects)
         variables = merge({"params": optax.apply_updates(params, updates), "batch_stats": statistics})
         grad_norm = optax.tree.norm(grads)
         is_finite = jnp.isfinite(losses["loss"] + grad_norm + optax.tree.norm(statistics))
-        average = state.average and _follow(state.average, variables, ema, optimizer_state)
+        average = state.average and _follow(state.average, variables, config.ema, optimizer_state)
         state = optax.tree.where(is_finite, TrainState(variables, optimizer_state, average), state)
         return state, {**losses, "grad_norm": grad_norm, "skipped": ~is_finite}
 

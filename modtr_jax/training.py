@@ -10,7 +10,7 @@ from typing import Any
 import jax
 from etils import epath
 
-from modtr_jax import UsageError, hosts
+from modtr_jax import hosts
 from modtr_jax.average_precision import score
 from modtr_jax.checkpoints import Checkpoints
 from modtr_jax.config import Config, validated
@@ -25,7 +25,7 @@ from modtr_jax.detectors import UNTRAINED
 from modtr_jax.detectors.detector import Pretrained
 from modtr_jax.detectors.structures import Variables
 from modtr_jax.detectors.weights.converted import serialise
-from modtr_jax.devices import prepare_runtime
+from modtr_jax.devices import data_mesh, prepare_runtime
 from modtr_jax.examples import comparison_sheet
 from modtr_jax.forgetting import RgbCheck
 from modtr_jax.method import Method, bare_predictor, load_detector
@@ -55,7 +55,7 @@ def train(config: Config, workdir: Location) -> dict[str, Any]:
 
 def _train(config: Config, workdir: epath.Path) -> dict[str, Any]:
     prepare_runtime(across_hosts=True)
-    _require_divisible(config.train.batch_size, jax.device_count())
+    device_count = data_mesh(config.train.batch_size).size
 
     datasets, splits = open_datasets(config), ("train", "val", config.report.split)
     trains, vals, reports = ([dataset.split(name) for dataset in datasets] for name in splits)
@@ -77,7 +77,7 @@ def _train(config: Config, workdir: epath.Path) -> dict[str, Any]:
         detector_hash=pretrained.digest,
         data_hash=_data_hash(labeller.inputs if labeller else [*trains, *vals]),
         held_out=_held_out(datasets),
-        device_count=jax.device_count(),
+        device_count=device_count,
         versions={name: version(name) for name in ("modtr-jax", "jax", "flax", "optax", "orbax-checkpoint", "grain")},
     )
     require_hosts_agree(record)
@@ -106,7 +106,7 @@ def _train(config: Config, workdir: epath.Path) -> dict[str, Any]:
             labeller.save()
         note(
             f"Run: {workdir}; training {parameters['trainable']:,} of {parameters['total']:,} parameters "
-            f"on {jax.device_count()} × {jax.devices()[0].device_kind}"
+            f"on {device_count} × {jax.devices()[0].device_kind}"
         )
         validation = Validation(method, vals, classes)
         best = _fit(method, trainable, frozen, trains, validation, classes, workdir) if method.trains else {}
@@ -193,14 +193,6 @@ def _report(
     show_metrics(metrics, "adapted", config.report.published_ap)
     note(f"See {workdir / 'examples.png'} for inputs, translations and detections.")
     return metrics
-
-
-def _require_divisible(batch_size: int, devices: int) -> None:
-    if batch_size % devices:
-        raise UsageError(
-            f"A batch of {batch_size} images does not divide over {devices} devices. "
-            f"Try --config.train.batch_size={-(-batch_size // devices) * devices}."
-        )
 
 
 def _held_out(datasets: Sequence[Dataset]) -> list[str]:

@@ -26,7 +26,7 @@ from modtr_jax.terminal import note
 from modtr_jax.train_step import host_slots
 
 prepare_runtime(across_hosts=True)
-me, poll = jax.process_index(), hosts.Poll(data_mesh())
+me, poll = jax.process_index(), hosts.Poll(data_mesh(jax.device_count()))
 
 @hosts.from_first
 def refuse():

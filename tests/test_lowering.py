@@ -45,7 +45,7 @@ def lower(function, *arguments):
 
 def test_the_train_step_reduces_only_gradients_norm_moments_and_a_few_scalars(model_and_shapes):
     model, shapes = model_and_shapes
-    (trainable, frozen), mesh, optimizer = partition(shapes), data_mesh(), make_optimizer(TrainConfig(), 10)
+    (trainable, frozen), mesh, optimizer = partition(shapes), data_mesh(2), make_optimizer(TrainConfig(), 10)
     state = TrainState(trainable, jax.eval_shape(optimizer.init, trainable["params"]))
     batch = shard_batch(Batch(PIXELS, *random_targets([1, 2], 64, 96)), 1, mesh)
     text = lower(make_train_step(model, optimizer, mesh), state, frozen, batch)
@@ -68,7 +68,7 @@ def test_whitening_lowers_for_accelerators():
 
 
 def test_prediction_has_no_collectives(model_and_shapes):
-    (model, shapes), mesh = model_and_shapes, data_mesh()
+    (model, shapes), mesh = model_and_shapes, data_mesh(2)
     _, canvas, extent = predictor._prepare.eval_shape(model, mesh, shapes, PIXELS)
     translating = lower(predictor._prepare, model, mesh, shapes, PIXELS)
     detecting = lower(predictor._detect, model.detector, mesh, part(shapes, "detector"), canvas, extent)

@@ -17,8 +17,10 @@ from modtr_jax.detectors.coco import COCO_CLASSES
 from modtr_jax.detectors.detector import Detector, Pretrained
 from modtr_jax.detectors.layers import Norms
 from modtr_jax.detectors.sections import section_of
+from modtr_jax.detectors.structures import LossOptions
 from modtr_jax.detectors.weights.conversion import to_torch, variable_shapes
 from modtr_jax.method import Method
+from modtr_jax.model import to_images
 from modtr_jax.new_classes import Head
 from modtr_jax.translator import Translator
 from modtr_jax.weight_tree import count_parameters, join, merge, part, partition
@@ -124,6 +126,31 @@ def test_the_default_recipe_trains_under_a_tenth_of_any_detector_and_leaves_it_f
     assert {(section_of(path), leaf.ndim) for path, leaf in copies.items()} == {("head", 1)}
     assert count_parameters(trainable) <= count_parameters(method.pretrained.variables) / 10
     assert method.rgb_detector(trainable) is method.pretrained
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("retinanet", ["classification"]),
+        ("fcos", ["classification"]),
+        ("fasterrcnn", ["loss_classifier"]),
+        ("detr", ["loss_ce", "loss_ce_auxiliary"]),
+        ("yolov7", ["class_8", "class_16", "class_32"]),
+    ],
+)
+def test_the_class_weight_scales_the_terms_for_classes_and_no_others(name, expected):
+    method = method_of(load_config("custom", "zero_shot"), name=name, min_size=64, max_size=64)
+    detector = replace(method.model.detector, loss_options=LossOptions(auxiliary_weight=1))
+    pixels, targets = np.zeros((1, 64, 64, 1), np.uint8), oracles.random_targets([1], 64, 64)
+    ratios = {}
+
+    def trace(variables, pixels, targets):
+        weighted, _ = replace(method.model, detector=detector).loss(variables, pixels, targets, None)
+        plain, _ = detector.loss(part(variables, "detector"), to_images(pixels), targets)
+        ratios.update({key: term.weight / plain[key].weight for key, term in weighted.items()})
+
+    jax.eval_shape(trace, merge(*method.start()), pixels, targets)
+    assert {key: ratio for key, ratio in ratios.items() if ratio != 1} == pytest.approx(dict.fromkeys(expected, 2.5))
 
 
 def test_a_new_head_trains_and_is_the_runs_own():

@@ -33,13 +33,13 @@ def batch_of(counts, size=8):
     return Batch(pixels, *random_targets(counts, size, size))
 
 
-def run(batch, devices, passes=1):
+def run(batch, devices, passes=1, optimizer=None):
     """The state's change under plain gradient descent at rate 1, which is minus the gradient, and the measurements."""
     norm = BatchNorm(Norms()).init(jax.random.key(0), jnp.zeros((1, 1, 1, 3)))
     trainable, frozen = partition(
         join(translator=jax.device_get(norm), detector={"params": np.float32([0.1, 0.2, 0.3])})
     )
-    mesh, optimizer = Mesh(np.array(jax.devices()[:devices]), (DATA_AXIS,)), optax.sgd(1.0)
+    mesh, optimizer = Mesh(np.array(jax.devices()[:devices]), (DATA_AXIS,)), optimizer or optax.sgd(1.0)
     state = replicate(TrainState(jax.tree.map(np.array, trainable), optimizer.init(trainable["params"])), mesh)
     state, measured = make_train_step(NormThenWeights(), optimizer, mesh)(
         state, frozen, shard_batch(batch, passes, mesh)
@@ -66,6 +66,24 @@ def test_accumulation_averages_the_passes():
     change, measured = run(batch, devices=2, passes=2)
     mean = jax.tree.map(lambda a, b: (a + b) / 2, *((each["params"], values["loss"]) for each, values in halves))
     assert_close((change["params"], measured["loss"]), mean)
+
+
+def test_a_clipped_step_grows_with_the_objects_per_image_of_all_devices_and_passes():
+    def length(counts, power):
+        config = TrainConfig(optimizer="sgd", lr=1.0, weight_decay=0, clip_norm=0.01, object_power=power)
+        change, _ = run(batch_of(counts), devices=2, passes=2, optimizer=make_optimizer(config, 10))
+        return float(optax.tree.norm(change["params"]))
+
+    unweighed = length([1, 0, 4, 30], power=0)
+    assert length([1, 0, 4, 30], power=0.5) == pytest.approx(3 * unweighed, rel=1e-3)
+    assert length([0, 3, 0, 0], power=0.5) == pytest.approx(unweighed, rel=1e-3)
+
+
+def test_adam_without_memory_follows_the_latest_gradient_alone():
+    optimizer = make_optimizer(TrainConfig(lr=1.0, final_lr_share=1, beta1=0, beta2=0), 10)
+    zeros = {"translator": 0.0}
+    _, state = optimizer.update({"translator": 9.0}, optimizer.init(zeros), zeros)
+    assert optimizer.update({"translator": -1.0}, state, zeros)[0]["translator"] == pytest.approx(1)
 
 
 def test_a_loss_that_is_not_finite_changes_nothing():

@@ -94,6 +94,13 @@ def test_a_run_records_what_it_did(run, retinanet):
     assert Image.open(run / "examples.png").width > 1000
 
 
+def test_a_batch_smaller_than_the_devices_trains_on_some_of_them(tiny_models, tmp_path):
+    config = runs.read_record(tiny_models.adapter).config
+    modtr_jax.train(replace(config, train=replace(config.train, batch_size=1, steps=2)), tmp_path)
+    assert runs.read_record(tmp_path).device_count == 1 < jax.device_count()
+    assert read(tmp_path / "metrics.jsonl")[-1]["step"] == 2
+
+
 def test_training_lowers_the_loss(run):
     losses = [line["loss"] for line in read(run / "metrics.jsonl")]
     assert sum(losses[2:]) < sum(losses[:2])

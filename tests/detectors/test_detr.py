@@ -8,6 +8,7 @@ import transformers
 from torchvision.ops import box_convert
 from torchvision.transforms.functional import normalize
 
+from modtr_jax.detectors.structures import LossOptions
 from tests import oracles
 from tests.oracles import nchw, nhwc, relative_error
 
@@ -27,19 +28,29 @@ def detector(detr):
 def oracle():
     """transformers' outputs and losses, and the loss's gradient with respect to the images."""
     model = transformers.DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50").eval().requires_grad_(False)
+    # Its own `auxiliary_loss` feeds each normalised output to the next layer, which the checkpoint never saw.
+    decoder, earlier = model.model.decoder, []
+    for layer in decoder.layers[:-1]:
+        layer.register_forward_hook(lambda _, __, output: earlier.append(decoder.layernorm(output)))
     images = nchw(IMAGES).requires_grad_()
     labels = [
         {"boxes": box_convert(boxes / EXTENT, "xyxy", "cxcywh"), "class_labels": labels}
         for boxes, labels in oracles.unpadded(TARGETS)
     ]
     outputs = model(normalize(images, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]), labels=labels)
+    for x in earlier:
+        logits, boxes = model.class_labels_classifier(x), model.bbox_predictor(x).sigmoid()
+        loss, terms, _ = model.loss_function(logits, labels, "cpu", boxes, model.config)
+        outputs.loss = outputs.loss + loss
+        for name, term in terms.items():
+            outputs.loss_dict[f"{name}_auxiliary"] = outputs.loss_dict.get(f"{name}_auxiliary", 0) + term
     outputs.loss.backward()
     return outputs, nhwc(images.grad)
 
 
 def test_outputs_losses_and_image_gradient_equal_transformers(oracle, detector, detr):
     def total(images, variables):
-        terms, _ = detector.loss(variables, images, TARGETS)
+        terms, _ = replace(detector, loss_options=LossOptions(auxiliary_weight=1)).loss(variables, images, TARGETS)
         queries = detector.network.apply(variables, detector.to_canvas(images)[0])
         shares = {name: term.share() for name, term in terms.items()}
         return sum(term.weight * term.share() for term in terms.values()), (shares, queries)
@@ -50,12 +61,14 @@ def test_outputs_losses_and_image_gradient_equal_transformers(oracle, detector, 
     assert relative_error(queries.boxes, expected.pred_boxes) < 1e-3
     assert relative_error(loss, expected.loss) < 1e-3
     for name in ("loss_ce", "loss_bbox", "loss_giou"):
-        assert relative_error(terms[name], expected.loss_dict[name]) < 1e-3
+        for each in (name, f"{name}_auxiliary"):
+            assert relative_error(terms[each], expected.loss_dict[each]) < 1e-3
     assert relative_error(gradient, expected_gradient) < 1e-2
 
 
 def test_bfloat16_gives_nearly_the_same_loss(oracle, detector, detr):
     terms, _ = jax.jit(lambda variables: detector.loss(variables, IMAGES, TARGETS, "bfloat16"))(detr.variables)
+    assert terms.keys() == {"loss_ce", "loss_bbox", "loss_giou"}
     for name, term in terms.items():
         assert 1e-6 < relative_error(term.share(), oracle[0].loss_dict[name]) < 0.05
 
