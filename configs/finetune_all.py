@@ -6,12 +6,12 @@ python train.py --config configs/finetune_all.py --config.data.root=FLIR_ADAS
 from dataclasses import replace
 
 from modtr_jax.config import Config
-from modtr_jax.configs import named, tensorfact_ir, unadapted
+from modtr_jax.configs import finetune, named, tensorfact_ir
 
 
 def apply(base: Config) -> Config:
     detector = replace(base.detector, trainable=("stem", "backbone", "head", "norms"))
-    return named("finetune_all", replace(unadapted(base), detector=detector))
+    return named("finetune_all", replace(finetune.apply(base), detector=detector))
 
 
 config = apply(tensorfact_ir.config)

@@ -101,9 +101,16 @@ def map_classes(
         if matches[name] is None and name_key(name) not in map(name_key, names):
             raise DataError(f"data.classes has {name!r}, which the set lacks. Its classes are: {', '.join(names)}.")
     selected = {matches[name] or name_key(name) for name in wanted} | {IGNORE}
-    targets = {
-        name: matches[name] if not wanted or (matches[name] or name_key(name)) in selected else DROP for name in names
-    }
+    annotated = {matches[name] for index in indices if not index.is_model_labelled for name in index.box_counts()}
+
+    def target_of(name: str) -> str | None:
+        match = matches[name]
+        if not wanted or (match or name_key(name)) in selected:
+            return match
+        # What only a model has named may be a class in use by another name: its truck may be the set's car.
+        return DROP if match in (*annotated, DROP) else IGNORE
+
+    targets = {name: target_of(name) for name in names}
 
     unknown = [name for name, target in targets.items() if target is None]
     if unknown:

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 Probability = Annotated[float, Meta(ge=0, le=1)]
+Side = Annotated[int, Meta(ge=32, le=8192)]
 Count = Annotated[int, Meta(ge=1)]
 Positive = Annotated[float, Meta(gt=0)]
 NonNegative = Annotated[float, Meta(ge=0)]
@@ -59,8 +60,10 @@ class DataConfig:
     """Train on the set's boxes, or on what the detector finds in the frames and in their aligned RGB twins."""
     sure_score: Annotated[float, Meta(gt=0, le=1)] | None = None
     """With model labels, a detection with this score is an object. Default: 0.5 to 0.95, by the detector."""
-    unsure_score: Annotated[float, Meta(gt=0, le=1)] = 0.2
-    """A detection between this score and sure_score is neither object nor background."""
+    unsure_score: Annotated[float, Meta(gt=0, le=1)] | None = None
+    """A detection between this score and sure_score is neither object nor background. Default: 0.4 × sure_score."""
+    label_size: Side | None = None
+    """While it labels, the detector's min_size is at least this."""
     scaling: str = "auto"
     """auto (8-bit frames as they are, deeper ones by percentile), percentile, or a range like 7000:8000."""
     val_fraction: Annotated[float, Meta(gt=0, lt=1)] = 0.2

@@ -119,7 +119,8 @@ class VideoWriter:
 
     def write(self, picture: Image.Image, seconds: float) -> None:
         if self._last_tick < 0:
-            self._stream.width, self._stream.height = (side + side % 2 for side in picture.size)
+            codec = self._stream.codec_context
+            codec.width, codec.height = (side + side % 2 for side in picture.size)
         frame = av.VideoFrame.from_image(picture)
         self._last_tick = max(round(seconds / _TICK), self._last_tick + 1)
         frame.pts, frame.time_base = self._last_tick, _TICK

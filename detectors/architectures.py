@@ -28,8 +28,6 @@ class Architecture:
     official: HubModel | ReleaseFile
     marker: str
     """The PyTorch name of a tensor that no architecture further down the table has."""
-    class_loss: str = "classification"
-    """How the names of its loss's terms for classes start."""
     official_classes: tuple[str, ...] = COCO_CLASSES
     norm_eps: float = 1e-5
     official_norm_eps: float | None = None
@@ -70,7 +68,6 @@ _FASTER_RCNN = Architecture(
     ),
     TorchvisionFile("fasterrcnn_resnet50_fpn_coco-258fb6c6.pth"),
     marker="roi_heads.box_head.fc6.bias",
-    class_loss="loss_classifier",
     official_norm_eps=0.0,
     has_proposals=True,
     sure_score=0.9,
@@ -109,7 +106,6 @@ ARCHITECTURES = {
         ClassHead((ClassLayer(("class_labels_classifier",)),), trailing_rows=1),
         HubModel("facebook/detr-resnet-50"),
         marker="model.query_position_embeddings.weight",
-        class_loss="loss_ce",
         resnet=detr.RESNET,
         convention=Convention(multiple=1),
         sure_score=0.95,
@@ -125,7 +121,6 @@ ARCHITECTURES = {
         ),
         ReleaseFile("yolov7.pt", "https://github.com/WongKinYiu/yolov7/releases/download/v0.1/"),
         marker="model.51.cv7.conv.weight",
-        class_loss="class_",
         official_classes=tuple(filter(None, COCO_CLASSES)),
         norm_eps=yolov7_files.NORM_EPS,
         tidy=yolov7_files.tidy,

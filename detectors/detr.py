@@ -69,9 +69,9 @@ def loss(queries: Queries, targets: Targets, extent: Extent, options: LossOption
 
     def of_layer(queries: Queries) -> dict[str, LossTerm]:
         sums = jax.vmap(_image_loss)(queries, targets)
-        cross_entropy, class_weight, l1, giou, objects = ((each * targets.is_image).sum() for each in sums)
+        cross_entropy, counted, l1, giou, objects = ((each * targets.is_image).sum() for each in sums)
         return {
-            "loss_ce": LossTerm(cross_entropy, class_weight),
+            "loss_ce": LossTerm(cross_entropy, counted, options.class_weight),
             "loss_bbox": LossTerm(l1, objects, _L1_WEIGHT),
             "loss_giou": LossTerm(giou, objects, _GIOU_WEIGHT),
         }

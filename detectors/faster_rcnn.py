@@ -115,7 +115,7 @@ def loss(stages: Stages, targets: Targets, extent: Extent, options: LossOptions)
     offsets = jnp.take_along_axis(regions.offsets, labels[..., None, None], 2)[:, :, 0]
     box = losses.smooth_l1(offsets - _OFFSET_SCALE * boxes.encode(matches.boxes, regions.boxes), rpn.SMOOTH_L1_BETA)
     return {
-        "loss_classifier": LossTerm(cross_entropy.sum(where=counts), counts.sum()),
+        "loss_classifier": LossTerm(cross_entropy.sum(where=counts), counts.sum(), options.class_weight),
         "loss_box_reg": LossTerm(box.sum(where=counts & matches.is_positive), counts.sum()),
         **rpn.loss(levels, targets),
     }

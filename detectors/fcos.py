@@ -70,12 +70,12 @@ def loss(levels: list[Cells], targets: Targets, extent: Extent, options: LossOpt
         jnp.concatenate([level.centreness for level in levels], 1),
         jnp.sqrt((jnp.minimum(near, far) / jnp.maximum(near, far)).prod(-1)),
     )
-    totals = {
-        "classification": (focal * targets.is_image).sum(),
-        "bbox_regression": jnp.where(is_positive, 1 - boxes.generalized_iou(found, matches.boxes), 0).sum(),
-        "bbox_ctrness": jnp.where(is_positive, centreness, 0).sum(),
+    box, positives = 1 - boxes.generalized_iou(found, matches.boxes), is_positive.sum()
+    return {
+        "classification": LossTerm((focal * targets.is_image).sum(), positives, options.class_weight),
+        "bbox_regression": LossTerm(jnp.where(is_positive, box, 0).sum(), positives),
+        "bbox_ctrness": LossTerm(jnp.where(is_positive, centreness, 0).sum(), positives),
     }
-    return {name: LossTerm(total, is_positive.sum()) for name, total in totals.items()}
 
 
 def _match(anchors: Boxes, reach: tuple[Array, Array], targets: Targets) -> Matches:

@@ -48,18 +48,18 @@ def loss(levels: list[Level], targets: Targets, extent: Extent, options: LossOpt
     def box_loss(offsets: Boxes, anchors: Boxes, wanted: Boxes) -> Float[Array, "..."]:
         return losses.smooth_l1(offsets - boxes.encode(wanted, anchors), options.smooth_l1_beta)
 
-    return _loss(levels, targets, box_loss)
+    return _loss(levels, targets, options, box_loss)
 
 
 def loss_v2(levels: list[Level], targets: Targets, extent: Extent, options: LossOptions) -> dict[str, LossTerm]:
     def box_loss(offsets: Boxes, anchors: Boxes, wanted: Boxes) -> Float[Array, "..."]:
         return 1 - boxes.generalized_iou(boxes.decode(offsets, anchors), wanted)
 
-    return _loss(levels, targets, box_loss)
+    return _loss(levels, targets, options, box_loss)
 
 
 def _loss(
-    levels: list[Level], targets: Targets, box_loss: Callable[[Boxes, Boxes, Boxes], Array]
+    levels: list[Level], targets: Targets, options: LossOptions, box_loss: Callable[[Boxes, Boxes, Boxes], Array]
 ) -> dict[str, LossTerm]:
     """Focal and box losses: per image over its positive anchors, then averaged over images."""
     anchors = jnp.concatenate([level.anchors for level in levels])
@@ -71,7 +71,7 @@ def _loss(
     image_weights = targets.is_image / jnp.maximum(matches.is_positive.sum(1), 1)
     images = targets.is_image.sum()
     return {
-        "classification": LossTerm((focal * image_weights).sum(), images),
+        "classification": LossTerm((focal * image_weights).sum(), images, options.class_weight),
         "bbox_regression": LossTerm((regression * image_weights).sum(), images),
     }
 

@@ -66,3 +66,5 @@ class LossOptions:
     """How many proposals Faster R-CNN samples from."""
     auxiliary_weight: float = 0.0
     """The weight of DETR's loss on each earlier layer of its decoder."""
+    class_weight: float = 1.0
+    """A factor on the terms for classes."""

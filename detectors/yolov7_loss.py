@@ -37,7 +37,7 @@ def loss(grids: list[Grid], targets: Targets, extent: Extent, options: LossOptio
     sums = jax.tree.map(lambda values: (values * targets.is_image).sum(), per_image(grids, targets))
     side, classes = STRIDES[0] * max(grids[0].raw.shape[1:3]), grids[0].raw.shape[-1] - LEADING_VALUES
     objectness_gain = _OBJECTNESS_GAIN * (side / _NOMINAL_SIDE) ** 2
-    class_gain = _CLASS_GAIN * classes / _NOMINAL_CLASSES
+    class_gain = options.class_weight * _CLASS_GAIN * classes / _NOMINAL_CLASSES
     terms = {}
     for stride, weight, level in zip(STRIDES, _OBJECTNESS_BY_LEVEL, sums, strict=True):
         terms[f"box_{stride}"] = LossTerm(level["box"], level["assigned"], _BOX_GAIN)

@@ -7,12 +7,11 @@ import msgspec
 from msgspec import Meta
 
 from modtr_jax import UsageError
-from modtr_jax.data.config import Count, DataConfig, NonNegative, Positive, Probability
+from modtr_jax.data.config import Count, DataConfig, NonNegative, Positive, Probability, Side
 
 Fusion = Literal["product", "sum", "softmax", "mean", "spatial", "none", "residual", "gain"]
 Encoder = Literal["resnet18", "resnet34", "mobilenet_v2", "mobilenet_v3_small", "mobilenet_v3_small_minimal"]
 Settings = TypeVar("Settings")
-Side = Annotated[int, Meta(ge=32, le=8192)]
 Decay = Annotated[float, Meta(ge=0, lt=1)]
 
 

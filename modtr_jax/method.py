@@ -35,13 +35,14 @@ class Method:
     @property
     def model(self) -> Model:
         translators = {"unet": Translator(self.config.translator), "equalise": Equaliser(), "none": None}
+        own = self.config.detector
+        options = LossOptions(own.smooth_l1_beta, own.proposals, own.auxiliary_weight, self.config.train.class_weight)
         return Model(
-            replace(self.pretrained.detector, classes=self.head.classes),
+            replace(self.pretrained.detector, classes=self.head.classes, loss_options=options),
             translators[self.config.translator.kind],  # type: ignore[arg-type]
             self.head.silenced_rows,
             learns_detector_norms="norms" in self._trained_patterns,
             precision=self.config.train.precision,
-            class_weight=self.config.train.class_weight,
             tensorfact=self.config.tensorfact,
             # One image already keeps a CPU's cores busy.
             detects_singly=jax.default_backend() == "cpu" and not _trains_detector(self.config, self.head),
@@ -142,11 +143,10 @@ def load_detector(config: DetectorConfig, workdir: epath.Path | None = None) -> 
 
 
 def configured(loaded: Pretrained, config: DetectorConfig) -> Pretrained:
-    """With the config's sizes and loss."""
-    options = LossOptions(config.smooth_l1_beta, config.proposals, config.auxiliary_weight)
+    """With the config's sizes."""
     own = loaded.detector.architecture.convention
     min_size, max_size = config.min_size or own.min_size, config.max_size or own.max_size
-    detector = replace(loaded.detector, min_size=min_size, max_size=max_size, loss_options=options)
+    detector = replace(loaded.detector, min_size=min_size, max_size=max_size)
     return Pretrained(detector, loaded.variables)
 
 

@@ -35,7 +35,6 @@ class Model:
     learns_detector_norms: bool = False
     precision: str = "float32"
     """That of the activations in training."""
-    class_weight: float = 1.0
     tensorfact: TensorFactConfig = TensorFactConfig()
     detects_singly: bool = False
     """In training, a wholly frozen detector takes one image at a time, and keeps little more than its ReLUs' masks."""
@@ -73,17 +72,10 @@ class Model:
         with thin.watching(), term.watching():
             is_mapped = self.detects_singly and len(images) > 1
             terms, statistics = (_summed_over_images(loss, images, targets), {}) if is_mapped else loss(images, targets)
-        terms = self._with_class_weight(terms) | term.result(targets.is_image)
+        terms |= term.result(targets.is_image)
         if norms.learn:
             changed["detector"] = statistics
         return terms, {name: tree for name, tree in changed.items() if tree}
-
-    def _with_class_weight(self, terms: dict[str, LossTerm]) -> dict[str, LossTerm]:
-        return terms | {
-            name: term._replace(weight=self.class_weight * term.weight)
-            for name, term in terms.items()
-            if name.startswith(self.detector.architecture.class_loss)
-        }
 
 
 def _summed_over_images(loss: Callable[..., Any], images: Images, targets: Targets) -> dict[str, LossTerm]:

@@ -1,19 +1,17 @@
 """Boxes for frames that nobody labelled: what the frozen detector finds in them and in their aligned RGB twins."""
 
-import json
 import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-import pycocotools.mask
+import msgspec
 from etils import epath
 
 from modtr_jax import UsageError, hosts
 from modtr_jax.data.dataset import Dataset, Pairs
 from modtr_jax.data.files import reading
-from modtr_jax.data.index import Annotated, Index, Listing, build_index
+from modtr_jax.data.index import Annotated, Frame, Index, Listing, build_index
 from modtr_jax.data.layouts import coco
 from modtr_jax.data.scaling import Scaling
 from modtr_jax.detectors.detector import Pretrained
@@ -23,8 +21,12 @@ from modtr_jax.predictor import Found
 from modtr_jax.runs import MODEL_LABELS
 from modtr_jax.storage import write_whole
 from modtr_jax.terminal import note, progress
+from modtr_jax.two_views import fuse, registered
 
-_SAME_OBJECT_IOU = 0.5
+# Below this share of the sure score, few detections are objects, and ignoring them would leave little background.
+_UNSURE_SHARE = 0.4
+# Objects with this share of it in both views measure the views' offset.
+_REGISTRATION_SHARE = 0.9
 
 Coco = dict[str, Any]
 
@@ -48,7 +50,7 @@ class Labeller:
         for number, (dataset, pairs) in enumerate(zip(self._datasets, self._pairs[split], strict=True), start=1):
             path = self._run / MODEL_LABELS / (f"{split}-{number}.json" if number > 1 else f"{split}.json")
             if (text := _read(path)) is None:
-                text = self._unsaved[path] = json.dumps(self._detect(dataset, pairs)).encode()
+                text = self._unsaved[path] = msgspec.json.encode(self._detect(dataset, pairs))
             with reading(path):
                 labelled.append(_with_boxes(pairs.own, coco.parse(text)))
         return labelled
@@ -59,22 +61,34 @@ class Labeller:
                 write_whole(path, text)
 
     def _detect(self, dataset: Dataset, pairs: Pairs) -> Coco:
-        detector, (frames, twins), split = self._pretrained.detector, (side.frames for side in pairs), pairs.own.split
-        with progress(f"Labelling {split}", 2 * len(frames[:: hosts.count()]), "images") as advance:
-            in_frames = bare_predictor(self._pretrained, self._scaling).detect_all(frames, advance)
-            in_twins = bare_predictor(self._pretrained, Scaling()).detect_all(twins, advance)
+        config, detector, split = dataset.config, self._pretrained.detector, pairs.own.split
+        frames, twins = (side.frames for side in pairs)
         names = {row: name for row, name in enumerate(detector.classes) if name}
-        sure = dataset.config.sure_score or detector.architecture.sure_score
-        lowest = min(dataset.config.unsure_score, sure)
+        sure = config.sure_score or detector.architecture.sure_score
+        lowest = min(config.unsure_score or _UNSURE_SHARE * sure, sure)
+        faintest = lowest / 2  # two faint views of an object add up
+        labeller = _at_size(self._pretrained, config.label_size)
+        with progress(f"Labelling {split}", 2 * len(frames[:: hosts.count()]), "images") as advance:
+
+            def detect(side: Sequence[Frame], scaling: Scaling) -> list[Found]:
+                """In units of each image's size, which a frame and its twin need not share."""
+                found = bare_predictor(labeller, scaling).detect_all(side, advance)
+                return [
+                    each._replace(boxes=each.boxes / extent(frame.header.size)).select(names, faintest)
+                    for frame, each in zip(side, found, strict=True)
+                ]
+
+            in_frames, in_twins = detect(frames, self._scaling), detect(twins, Scaling())
+        fused = map(fuse, in_frames, registered(in_frames, in_twins, _REGISTRATION_SHARE * sure))
         images: list[Coco] = []
         annotations: list[Coco] = []
-        for number, (frame, twin, own, rgb) in enumerate(zip(frames, twins, in_frames, in_twins, strict=True), start=1):
+        for number, (frame, found) in enumerate(zip(frames, fused, strict=True), start=1):
             name, (height, width) = os.path.relpath(str(frame.image), dataset.layout.root), frame.header.size
             images.append({"id": number, "file_name": name, "width": width, "height": height})
-            aligned = rgb._replace(boxes=rgb.boxes * (extent(frame.header.size) / extent(twin.header.size)))
+            in_pixels = found._replace(boxes=found.boxes * extent(frame.header.size))
             annotations += [
                 {"image_id": number, "category_id": row, "bbox": box, "score": score, "iscrowd": int(score < sure)}
-                for row, score, box in fuse(own.select(names, lowest), aligned.select(names, lowest)).records()
+                for row, score, box in in_pixels.select(names, lowest).records()
             ]
         unsure = sum(each["iscrowd"] for each in annotations)
         if unsure == len(annotations):
@@ -91,34 +105,19 @@ class Labeller:
         }
 
 
-def fuse(first: Found, second: Found) -> Found:
-    """One box for each object in two views of a scene.
-
-    Where both views have it, the box is their mean by score, and it is false only if both are. Repeats within a view
-    add nothing.
-    """
-    boxes, scores, rows = (np.concatenate(parts) for parts in zip(first, second, strict=True))
-    is_second = np.arange(len(scores)) >= len(first.scores)
-    # Not the detectors' own IoU, which would compile for each number of boxes.
-    sized = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]])
-    overlaps = np.reshape(pycocotools.mask.iou(sized, sized, [False] * len(sized)), (len(sized), len(sized)))
-    is_same = (overlaps > _SAME_OBJECT_IOU) & (rows[:, None] == rows)
-    is_free = np.ones(len(scores), bool)
-    for best in np.argsort(-scores, kind="stable"):
-        if is_free[best]:
-            support = scores * (is_same[best] & is_free & (is_second != is_second[best]))
-            other = support.argmax()
-            boxes[best] += support[other] / (scores[best] + support[other]) * (boxes[other] - boxes[best])
-            is_free &= ~is_same[best]
-            is_free[best] = True
-            scores[best] = 1 - (1 - scores[best]) * (1 - support[other])
-    order = np.argsort(-scores[is_free], kind="stable")
-    return Found(*(part[is_free][order] for part in (boxes, scores, rows)))
+def _at_size(pretrained: Pretrained, min_size: int | None) -> Pretrained:
+    """Enlarged, but never reduced."""
+    detector = pretrained.detector
+    if not min_size or min_size <= detector.min_size:
+        return pretrained
+    max_size = detector.max_size * min_size // detector.min_size
+    return Pretrained(replace(detector, min_size=min_size, max_size=max_size), pretrained.variables)
 
 
 @hosts.from_first
 def _read(path: epath.Path) -> bytes | None:
-    return path.read_bytes() if path.exists() else None
+    with reading(path):
+        return path.read_bytes() if path.exists() else None
 
 
 def _with_boxes(index: Index, document: coco.Document) -> Index:

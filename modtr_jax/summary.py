@@ -115,7 +115,7 @@ def _settings(config: Config) -> dict[str, str]:
     if not config.tensorfact.is_on:
         settings |= {f"tensorfact.{key}": "" for key in vars(config.tensorfact)}
     if config.data.labels == "set":
-        settings |= {"data.sure_score": "", "data.unsure_score": ""}
+        settings |= {f"data.{key}": "" for key in ("sure_score", "unsure_score", "label_size")}
     weights = config.detector.weights
     if weights and Path(weights, "config.json").exists():
         first = read_record(Path(weights)).config

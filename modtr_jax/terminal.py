@@ -39,7 +39,7 @@ def progress(
         MofNCompleteColumn(),
         TextColumn("{task.description}"),
     )
-    compiling = "compiling: up to a minute the first time, then cached" if compiles else ""
+    compiling = "compiling: a minute or two the first time, then cached" if compiles else ""
     first: tuple[float, int] | None = None
     last_line = time.monotonic()
 

@@ -89,6 +89,12 @@ def test_each_comparison_trains_what_it_says_whatever_it_starts_from(base, name,
     assert (method.trains, method.config.report.method) == (bool(layers), name)
 
 
+@pytest.mark.parametrize("name", ["finetune", "finetune_head", "finetune_all", "joint"])
+def test_fine_tuning_takes_a_configs_rate_unless_that_is_an_adapters(name):
+    assert load_config("flir_fcos", name).train == load_config("flir_fcos").train
+    assert load_config("custom", name).train == replace(load_config("custom").train, lr=1e-5, whiten=0)
+
+
 @pytest.mark.parametrize("name", ["retinanet", "fcos", "fasterrcnn"])
 def test_fine_tuning_trains_what_torchvisions_does(name, official_file):
     official_file(name)
@@ -145,7 +151,7 @@ def test_the_class_weight_scales_the_terms_for_classes_and_no_others(name, expec
     ratios = {}
 
     def trace(variables, pixels, targets):
-        weighted, _ = replace(method.model, detector=detector).loss(variables, pixels, targets, None)
+        weighted, _ = method.model.loss(variables, pixels, targets, None)
         plain, _ = detector.loss(part(variables, "detector"), to_images(pixels), targets)
         ratios.update({key: term.weight / plain[key].weight for key, term in weighted.items()})
 

@@ -6,8 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
 
 import modtr_jax
@@ -16,40 +14,11 @@ from modtr_jax.config import Config, DetectorConfig, TensorFactConfig, TrainConf
 from modtr_jax.data import DataError
 from modtr_jax.data.config import DataConfig, SplitFiles
 from modtr_jax.data.dataset import Dataset
-from modtr_jax.model_labels import fuse
-from modtr_jax.predictor import Found
 from tests import sets
+from tests.test_two_views import found
 
 SCENES = {scene.name: scene for split in sets.SPLITS.values() for scene in split}
 UNPAIRED = ("frame_0", "frame_8")
-
-
-def found(*detections):
-    table = np.array(detections, np.float32).reshape(-1, 6)
-    return Found(table[:, :4], table[:, 4], table[:, 5].astype(int))
-
-
-def test_two_views_of_an_object_make_one_surer_box_and_the_rest_stay():
-    thermal = found([0, 0, 10, 10, 0.6, 1], [1, 0, 10, 10, 0.5, 1], [50, 0, 60, 10, 0.9, 1])
-    rgb = found([0, 0, 12, 10, 0.2, 1], [0, 0, 10, 10, 0.3, 2])
-    expected = found([50, 0, 60, 10, 0.9, 1], [0, 0, 10.5, 10, 1 - 0.4 * 0.8, 1], [0, 0, 10, 10, 0.3, 2])
-    for actual, wanted in zip(fuse(thermal, rgb), expected, strict=True):
-        np.testing.assert_allclose(actual, wanted, rtol=1e-6)
-
-
-_VIEWS = st.lists(st.tuples(st.integers(0, 30), st.floats(0.1, 1), st.integers(0, 1)), max_size=6).map(
-    lambda each: found(*([x, 0, x + 10, 10, score, row] for x, score, row in each))
-)
-
-
-@given(_VIEWS, _VIEWS)
-def test_fusing_loses_no_object_and_lowers_no_score(first, second):
-    fused = fuse(first, second)
-    assert len(fused.scores) <= len(first.scores) + len(second.scores)
-    for view in (first, second):
-        for box, score, row in zip(*view, strict=True):
-            is_near = (np.abs(fused.boxes[:, 0] - box[0]) < 5) & (fused.rows == row)
-            assert fused.scores[is_near].max() >= score - 1e-6
 
 
 class Finder:
@@ -140,6 +109,16 @@ def test_the_detector_itself_labels_and_says_when_it_is_sure_of_nothing(folder, 
         train("real", finder=real, sure_score=1.0)
     train("real", "bare", finder=real, sure_score=0.3)
     assert json.loads((folder / "real/model_labels/val.json").read_text())["annotations"]
+
+
+@pytest.mark.parametrize(("label_size", "expected"), [(32, (64, 96)), (128, (128, 192))])
+def test_the_detector_labels_at_the_larger_of_two_sizes(train, label_size, expected):
+    def finder(pretrained, _):
+        raise InterruptedError(pretrained.detector.min_size, pretrained.detector.max_size)
+
+    with pytest.raises(InterruptedError) as stopped:
+        train("sized", finder=finder, label_size=label_size)
+    assert stopped.value.args == expected
 
 
 @pytest.mark.parametrize("paired_root", ["", "bare"])

@@ -9,7 +9,7 @@ def write_video(path, frames, codec="ffv1", pixel_format="gray", rate=10, rotati
             stream.set_display_rotation(rotation)
         for number, pixels in enumerate(frames):
             if number == 0:
-                stream.height, stream.width = pixels.shape[:2]
+                stream.codec_context.height, stream.codec_context.width = pixels.shape[:2]
             frame = av.VideoFrame.from_ndarray(pixels, pixel_format if pixel_format.startswith("gray") else "gray")
             frame.pts = ticks[number] if ticks else number
             container.mux(stream.encode(frame))

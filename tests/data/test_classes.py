@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -57,6 +59,12 @@ def test_only_the_wanted_classes_are_kept_but_ignored_regions_stay():
 def test_a_mistyped_setting_is_refused(settings, message):
     with pytest.raises(DataError, match=message):
         rows("person", **settings)
+
+
+def test_a_class_that_only_a_model_names_is_not_taught_as_background_unless_the_user_says_so():
+    by_model = replace(index_of("car", "truck", "bus", "bench"), is_model_labelled=True)
+    classes = map_classes([index_of("car", "Bus"), by_model], COCO_CLASSES, wanted=["car"], aliases=["bench=drop"])
+    assert classes.rows(by_model).tolist() == [3, IGNORED, DROPPED, DROPPED]
 
 
 def test_classes_to_learn_follow_the_detectors_and_can_be_merged_or_left_out():
