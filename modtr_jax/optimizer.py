@@ -45,7 +45,7 @@ def _clipped_and_weighed(config: TrainConfig) -> optax.GradientTransformationExt
     """Clipping gives every batch one say, though the gradient of many objects is less noisy than that of one."""
     clip = optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity()
 
-    def update(gradients: Any, state: optax.OptState, params: Any = None, *, objects: Any = 1.0) -> tuple[Any, Any]:
+    def update(gradients: Any, state: optax.OptState, params: Any = None, *, objects: Any) -> tuple[Any, Any]:
         gradients, state = clip.update(gradients, state)
         if config.object_power:
             gradients = optax.tree.scale((objects + _BACKGROUND_IN_OBJECTS) ** config.object_power, gradients)

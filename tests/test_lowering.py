@@ -2,6 +2,7 @@
 
 import math
 import re
+from functools import partial
 
 import jax
 import numpy as np
@@ -64,7 +65,7 @@ def test_the_train_step_reduces_only_gradients_norm_moments_and_a_few_scalars(mo
 
 def test_whitening_lowers_for_accelerators():
     optimizer, params = make_optimizer(TrainConfig(whiten=4), 10), {"translator": np.zeros((3, 3, 8, 8), np.float32)}
-    assert "cholesky" in lower(jax.jit(optimizer.update), params, optimizer.init(params), params)
+    assert "cholesky" in lower(jax.jit(partial(optimizer.update, objects=1)), params, optimizer.init(params), params)
 
 
 def test_prediction_has_no_collectives(model_and_shapes):

@@ -82,8 +82,8 @@ def test_a_clipped_step_grows_with_the_objects_per_image_of_all_devices_and_pass
 def test_adam_without_memory_follows_the_latest_gradient_alone():
     optimizer = make_optimizer(TrainConfig(lr=1.0, final_lr_share=1, beta1=0, beta2=0), 10)
     zeros = {"translator": 0.0}
-    _, state = optimizer.update({"translator": 9.0}, optimizer.init(zeros), zeros)
-    assert optimizer.update({"translator": -1.0}, state, zeros)[0]["translator"] == pytest.approx(1)
+    _, state = optimizer.update({"translator": 9.0}, optimizer.init(zeros), zeros, objects=1)
+    assert optimizer.update({"translator": -1.0}, state, zeros, objects=1)[0]["translator"] == pytest.approx(1)
 
 
 def test_a_loss_that_is_not_finite_changes_nothing():
@@ -101,7 +101,7 @@ def test_the_learning_rate_warms_up_and_decays_and_is_higher_for_branches():
     zeros = {"translator": 0.0, "branches": branches, "detector": branches}
     state, rates = optimizer.init(zeros), []
     for _ in range(20):
-        update, state = optimizer.update(optax.tree.ones_like(zeros), state, zeros)
+        update, state = optimizer.update(optax.tree.ones_like(zeros), state, zeros, objects=1)
         rates.append(-float(update["translator"]))
         assert jax.tree.leaves(update["branches"]) == pytest.approx([-3 * rates[-1], -1.5 * rates[-1]])
         assert jax.tree.leaves(update["detector"]) == pytest.approx([-rates[-1], -0.5 * rates[-1]])
