@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -92,7 +92,8 @@ def _differences(old: Record, new: Record) -> str:
 
 
 def flat_settings(config: Config) -> dict[str, Any]:
-    return flatten_dict(msgspec.to_builtins(config), sep=".")
+    """Not by msgspec, which leaves out the keys that are newer than a stored config."""
+    return flatten_dict(asdict(config), sep=".")
 
 
 def _identity(record: Record) -> dict[str, Any]:

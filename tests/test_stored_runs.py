@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import jax
@@ -13,7 +14,7 @@ from modtr_jax.checkpoints import Checkpoints
 from modtr_jax.cli import main
 from modtr_jax.method import load_run
 from modtr_jax.optimizer import make_optimizer
-from modtr_jax.runs import FORMAT_VERSION, read_record
+from modtr_jax.runs import FORMAT_VERSION, earlier_record, read_record
 from modtr_jax.train_step import TrainState
 from tests.cats import write_set
 
@@ -48,6 +49,17 @@ def test_a_bundle_gives_the_detections_of_its_run(version, tmp_path):
     found = modtr_jax.load(STORED / f"bundle_format_{version}.safetensors")(images)
     assert found == modtr_jax.load(tmp_path / "run")(images)
     assert "moggy" in [each["label"] for each in found[1]]
+
+
+def test_it_is_the_same_experiment_as_one_with_the_defaults_of_newer_keys(run):
+    record = read_record(run)
+
+    def with_whitening(directions):
+        return replace(record, config=replace(record.config, train=replace(record.config.train, whiten=directions)))
+
+    assert earlier_record(run, with_whitening(0)) == record
+    with pytest.raises(modtr_jax.UsageError, match=r"train\.whiten: 0 → 4"):
+        earlier_record(run, with_whitening(4))
 
 
 def test_it_can_resume(run):
