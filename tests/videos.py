@@ -4,7 +4,7 @@ import av
 def write_video(path, frames, codec="ffv1", pixel_format="gray", rate=10, rotation=0, ticks=None):
     with av.open(f"file:{path}", "w") as container:
         stream = container.add_stream(codec, rate)
-        stream.pix_fmt = pixel_format
+        stream.codec_context.pix_fmt = pixel_format
         if rotation:
             stream.set_display_rotation(rotation)
         for number, pixels in enumerate(frames):
