@@ -49,7 +49,7 @@ class DataConfig:
     more_roots: tuple[str, ...] = ()
     """Further sets to train on and score, read with the same settings. Each set is sampled equally often."""
     classes: tuple[str, ...] = ()
-    """The classes to use; boxes of the others are dropped. Default: all."""
+    """The classes to use; other boxes are dropped, or ignored if only a model names their class. Default: all."""
     aliases: tuple[str, ...] = ()
     """Pairs like deer=horse: a class of the set, then a class of the detector, `ignore` or `drop`."""
     modality: Literal["thermal", "infrared", "thermal16", "rgb", "visible"] = "thermal"

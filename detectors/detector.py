@@ -31,7 +31,6 @@ class Detector:
     norms: Norms = Norms()
     min_size: int = 800
     max_size: int = 1333
-    loss_options: LossOptions = LossOptions()
 
     @classmethod
     def standard(cls, name: str, classes: tuple[str, ...], norm_eps: float | None = None) -> "Detector":
@@ -64,7 +63,12 @@ class Detector:
         return canvas, jnp.asarray(transform.extent(size))
 
     def loss(
-        self, variables: Variables, images: Images, targets: Targets, dtype: DTypeLike = "float32"
+        self,
+        variables: Variables,
+        images: Images,
+        targets: Targets,
+        dtype: DTypeLike = "float32",
+        options: LossOptions = LossOptions(),
     ) -> tuple[dict[str, LossTerm], Variables]:
         """The loss terms, for target boxes in the pixels of `images`, and the norm statistics after this batch.
 
@@ -72,9 +76,9 @@ class Detector:
         """
         canvas, extent = self.to_canvas(images)
         targets = targets._replace(boxes=targets.boxes * (extent / transform.extent(transform.size_of(images))))
-        more = (extent, targets, self.loss_options.proposals) if self.architecture.has_proposals else ()
+        more = (extent, targets, options.proposals) if self.architecture.has_proposals else ()
         outputs, updated = self.network.apply(variables, canvas.astype(dtype), *more, mutable="batch_stats")
-        return self.architecture.loss(outputs, targets, extent, self.loss_options), updated["batch_stats"]
+        return self.architecture.loss(outputs, targets, extent, options), updated["batch_stats"]
 
     def detect_on_canvas(self, variables: Variables, canvas: Images, extent: Extent) -> Detections:
         """Detections with boxes relative to the image, so that one compilation serves all sizes on a canvas."""

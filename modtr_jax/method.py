@@ -38,12 +38,13 @@ class Method:
         own = self.config.detector
         options = LossOptions(own.smooth_l1_beta, own.proposals, own.auxiliary_weight, self.config.train.class_weight)
         return Model(
-            replace(self.pretrained.detector, classes=self.head.classes, loss_options=options),
+            replace(self.pretrained.detector, classes=self.head.classes),
             translators[self.config.translator.kind],  # type: ignore[arg-type]
             self.head.silenced_rows,
             learns_detector_norms="norms" in self._trained_patterns,
             precision=self.config.train.precision,
             tensorfact=self.config.tensorfact,
+            loss_options=options,
             # One image already keeps a CPU's cores busy.
             detects_singly=jax.default_backend() == "cpu" and not _trains_detector(self.config, self.head),
         )

@@ -16,7 +16,7 @@ from modtr_jax.config import TensorFactConfig
 from modtr_jax.detectors.class_head import Params
 from modtr_jax.detectors.detector import Detector
 from modtr_jax.detectors.layers import Norms
-from modtr_jax.detectors.structures import LossTerm, Targets, Variables
+from modtr_jax.detectors.structures import LossOptions, LossTerm, Targets, Variables
 from modtr_jax.detectors.transform import Images
 from modtr_jax.equalisation import Equaliser
 from modtr_jax.tensorfact import with_branches, with_factors
@@ -36,6 +36,7 @@ class Model:
     precision: str = "float32"
     """That of the activations in training."""
     tensorfact: TensorFactConfig = TensorFactConfig()
+    loss_options: LossOptions = LossOptions()
     detects_singly: bool = False
     """In training, a wholly frozen detector takes one image at a time, and keeps little more than its ReLUs' masks."""
 
@@ -68,7 +69,8 @@ class Model:
         base, branches = _base_params(variables), variables["params"].get("branches", {})
         thin = ThinBranches(base, branches, excluded=detector.architecture.class_head.patterns)
         term = Complementarity(self.tensorfact, base, branches)
-        loss = partial(detector.loss, self._merged(variables, base, thin.for_merging), dtype=self.precision)
+        merged = self._merged(variables, base, thin.for_merging)
+        loss = partial(detector.loss, merged, dtype=self.precision, options=self.loss_options)
         with thin.watching(), term.watching():
             is_mapped = self.detects_singly and len(images) > 1
             terms, statistics = (_summed_over_images(loss, images, targets), {}) if is_mapped else loss(images, targets)

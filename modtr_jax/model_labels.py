@@ -1,7 +1,7 @@
 """Boxes for frames that nobody labelled: what the frozen detector finds in them and in their aligned RGB twins."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +9,7 @@ import msgspec
 from etils import epath
 
 from modtr_jax import UsageError, hosts
+from modtr_jax.config import DetectorConfig
 from modtr_jax.data.dataset import Dataset, Pairs
 from modtr_jax.data.files import reading
 from modtr_jax.data.index import Annotated, Frame, Index, Listing, build_index
@@ -16,7 +17,7 @@ from modtr_jax.data.layouts import coco
 from modtr_jax.data.scaling import Scaling
 from modtr_jax.detectors.detector import Pretrained
 from modtr_jax.detectors.transform import extent
-from modtr_jax.method import bare_predictor
+from modtr_jax.method import bare_predictor, configured
 from modtr_jax.predictor import Found
 from modtr_jax.runs import MODEL_LABELS
 from modtr_jax.storage import write_whole
@@ -50,7 +51,7 @@ class Labeller:
         for number, (dataset, pairs) in enumerate(zip(self._datasets, self._pairs[split], strict=True), start=1):
             path = self._run / MODEL_LABELS / (f"{split}-{number}.json" if number > 1 else f"{split}.json")
             if (text := _read(path)) is None:
-                text = self._unsaved[path] = msgspec.json.encode(self._detect(dataset, pairs))
+                text = self._unsaved[path] = msgspec.json.encode(self._model_labels(dataset, pairs))
             with reading(path):
                 labelled.append(_with_boxes(pairs.own, coco.parse(text)))
         return labelled
@@ -60,7 +61,7 @@ class Labeller:
             for path, text in self._unsaved.items():
                 write_whole(path, text)
 
-    def _detect(self, dataset: Dataset, pairs: Pairs) -> Coco:
+    def _model_labels(self, dataset: Dataset, pairs: Pairs) -> Coco:
         config, detector, split = dataset.config, self._pretrained.detector, pairs.own.split
         frames, twins = (side.frames for side in pairs)
         names = {row: name for row, name in enumerate(detector.classes) if name}
@@ -69,40 +70,50 @@ class Labeller:
         faintest = lowest / 2  # two faint views of an object add up
         labeller = _at_size(self._pretrained, config.label_size)
         with progress(f"Labelling {split}", 2 * len(frames[:: hosts.count()]), "images") as advance:
-
-            def detect(side: Sequence[Frame], scaling: Scaling) -> list[Found]:
-                """In units of each image's size, which a frame and its twin need not share."""
-                found = bare_predictor(labeller, scaling).detect_all(side, advance)
-                return [
-                    each._replace(boxes=each.boxes / extent(frame.header.size)).select(names, faintest)
-                    for frame, each in zip(side, found, strict=True)
-                ]
-
-            in_frames, in_twins = detect(frames, self._scaling), detect(twins, Scaling())
+            in_frames, in_twins = (
+                [each.select(names, faintest) for each in _detect(labeller, side, scaling, advance)]
+                for side, scaling in ((frames, self._scaling), (twins, Scaling()))
+            )
         fused = map(fuse, in_frames, registered(in_frames, in_twins, _REGISTRATION_SHARE * sure))
-        images: list[Coco] = []
-        annotations: list[Coco] = []
-        for number, (frame, found) in enumerate(zip(frames, fused, strict=True), start=1):
-            name, (height, width) = os.path.relpath(str(frame.image), dataset.layout.root), frame.header.size
-            images.append({"id": number, "file_name": name, "width": width, "height": height})
-            in_pixels = found._replace(boxes=found.boxes * extent(frame.header.size))
-            annotations += [
-                {"image_id": number, "category_id": row, "bbox": box, "score": score, "iscrowd": int(score < sure)}
-                for row, score, box in in_pixels.select(names, lowest).records()
-            ]
-        unsure = sum(each["iscrowd"] for each in annotations)
-        if unsure == len(annotations):
+        found = [each.select(names, lowest) for each in fused]
+        document = _as_coco(frames, found, names, sure, dataset.layout.root)
+        total, unsure = len(document["annotations"]), sum(each["iscrowd"] for each in document["annotations"])
+        if unsure == total:
             raise UsageError(
                 f"The detector is sure of nothing in the {len(frames)} paired frames of {split}, at a score of "
                 f"{sure:g}. Lower data.sure_score, or add frames in which it can see objects."
             )
-        note(f"Model-labelled {split}: {len(annotations) - unsure} boxes, and {unsure} unsure ones that are ignored.")
-        return {
-            "info": {"description": f"Model-labelled by {detector.name}. Unsure boxes have iscrowd 1."},
-            "images": images,
-            "annotations": [{"id": number, **each} for number, each in enumerate(annotations, start=1)],
-            "categories": [{"id": row, "name": name} for row, name in names.items()],
-        }
+        note(f"Model-labelled {split}: {total - unsure} boxes, and {unsure} unsure ones that are ignored.")
+        return {"info": {"description": f"Model-labelled by {detector.name}. Unsure boxes have iscrowd 1."}, **document}
+
+
+def _detect(
+    pretrained: Pretrained, frames: Sequence[Frame], scaling: Scaling, advance: Callable[[], None]
+) -> list[Found]:
+    """In units of each image's size, which a frame and its twin need not share."""
+    found = bare_predictor(pretrained, scaling).detect_all(frames, advance)
+    return [
+        each._replace(boxes=each.boxes / extent(frame.header.size)) for frame, each in zip(frames, found, strict=True)
+    ]
+
+
+def _as_coco(
+    frames: Sequence[Frame], found: Sequence[Found], names: dict[int, str], sure: float, root: epath.Path
+) -> Coco:
+    images: list[Coco] = []
+    annotations: list[Coco] = []
+    for number, (frame, each) in enumerate(zip(frames, found, strict=True), start=1):
+        name, (height, width) = os.path.relpath(str(frame.image), root), frame.header.size
+        images.append({"id": number, "file_name": name, "width": width, "height": height})
+        annotations += [
+            {"image_id": number, "category_id": row, "bbox": box, "score": score, "iscrowd": int(score < sure)}
+            for row, score, box in each._replace(boxes=each.boxes * extent(frame.header.size)).records()
+        ]
+    return {
+        "images": images,
+        "annotations": [{"id": number, **each} for number, each in enumerate(annotations, start=1)],
+        "categories": [{"id": row, "name": name} for row, name in names.items()],
+    }
 
 
 def _at_size(pretrained: Pretrained, min_size: int | None) -> Pretrained:
@@ -111,7 +122,7 @@ def _at_size(pretrained: Pretrained, min_size: int | None) -> Pretrained:
     if not min_size or min_size <= detector.min_size:
         return pretrained
     max_size = detector.max_size * min_size // detector.min_size
-    return Pretrained(replace(detector, min_size=min_size, max_size=max_size), pretrained.variables)
+    return configured(pretrained, DetectorConfig(min_size=min_size, max_size=max_size))
 
 
 @hosts.from_first

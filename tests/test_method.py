@@ -146,13 +146,13 @@ def test_the_default_recipe_trains_under_a_tenth_of_any_detector_and_leaves_it_f
 )
 def test_the_class_weight_scales_the_terms_for_classes_and_no_others(name, expected):
     method = method_of(load_config("custom", "zero_shot"), name=name, min_size=64, max_size=64)
-    detector = replace(method.model.detector, loss_options=LossOptions(auxiliary_weight=1))
+    detector, options = method.model.detector, LossOptions(auxiliary_weight=1)
     pixels, targets = np.zeros((1, 64, 64, 1), np.uint8), oracles.random_targets([1], 64, 64)
     ratios = {}
 
     def trace(variables, pixels, targets):
         weighted, _ = method.model.loss(variables, pixels, targets, None)
-        plain, _ = detector.loss(part(variables, "detector"), to_images(pixels), targets)
+        plain, _ = detector.loss(part(variables, "detector"), to_images(pixels), targets, options=options)
         ratios.update({key: term.weight / plain[key].weight for key, term in weighted.items()})
 
     jax.eval_shape(trace, merge(*method.start()), pixels, targets)

@@ -15,7 +15,7 @@ from modtr_jax.data import DataError
 from modtr_jax.data.config import DataConfig, SplitFiles
 from modtr_jax.data.dataset import Dataset
 from tests import sets
-from tests.test_two_views import found
+from tests.detections import found
 
 SCENES = {scene.name: scene for split in sets.SPLITS.values() for scene in split}
 UNPAIRED = ("frame_0", "frame_8")

@@ -2,13 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from modtr_jax.predictor import Found
 from modtr_jax.two_views import fuse, registered
-
-
-def found(*detections):
-    table = np.array(detections, np.float32).reshape(-1, 6)
-    return Found(table[:, :4], table[:, 4], table[:, 5].astype(int))
+from tests.detections import found
 
 
 def test_two_views_of_an_object_make_one_surer_box_and_the_rest_stay():

@@ -50,7 +50,7 @@ def oracle():
 
 def test_outputs_losses_and_image_gradient_equal_transformers(oracle, detector, detr):
     def total(images, variables):
-        terms, _ = replace(detector, loss_options=LossOptions(auxiliary_weight=1)).loss(variables, images, TARGETS)
+        terms, _ = detector.loss(variables, images, TARGETS, options=LossOptions(auxiliary_weight=1))
         queries = detector.network.apply(variables, detector.to_canvas(images)[0])
         shares = {name: term.share() for name, term in terms.items()}
         return sum(term.weight * term.share() for term in terms.values()), (shares, queries)
