@@ -5,11 +5,11 @@ from typing import NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import optax
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float
 
 from modtr_jax.detectors import boxes
+from modtr_jax.detectors.assignment import cheapest_pairs
 from modtr_jax.detectors.convolution import Features
 from modtr_jax.detectors.layers import Conv, Norms
 from modtr_jax.detectors.resnet import ResNet
@@ -19,8 +19,8 @@ from modtr_jax.detectors.transformer import WIDTH, LayerNorm, TransformerLayer, 
 RESNET = "model.backbone.conv_encoder.model"
 _QUERIES, _LAYERS = 100, 6
 _L1_WEIGHT, _GIOU_WEIGHT, _NO_OBJECT_WEIGHT = 5.0, 2.0, 0.1
-# Above any real pair's cost, so that padding takes a query only when every object has one.
-_PADDING_COST = 4 * _L1_WEIGHT + _GIOU_WEIGHT + 1
+# Above any pair's cost.
+_UNPAIRED_COST = 4 * _L1_WEIGHT + _GIOU_WEIGHT + 1
 
 
 class Queries(NamedTuple):
@@ -92,7 +92,7 @@ def _image_loss(queries: Queries, targets: Targets) -> tuple[Array, ...]:
     log_probability_of_object = log_probabilities[:, targets.labels]
 
     cost = _L1_WEIGHT * l1 - _GIOU_WEIGHT * giou - jnp.exp(log_probability_of_object)
-    is_pair = _match(lax.stop_gradient(cost), targets.is_object)
+    is_pair = cheapest_pairs(lax.stop_gradient(cost).T, targets.is_object, _UNPAIRED_COST).T
     is_background = ~is_pair.any(1) & ~boxes.lies_in(corners, targets.boxes, targets.is_ignored)
     background_weights = _NO_OBJECT_WEIGHT * is_background
     return (
@@ -102,14 +102,6 @@ def _image_loss(queries: Queries, targets: Targets) -> tuple[Array, ...]:
         (is_pair * (1 - giou)).sum(),
         targets.is_object.sum(),
     )
-
-
-def _match(cost: Float[Array, "queries m"], is_object: Bool[Array, "m"]) -> Bool[Array, "queries m"]:
-    """The cheapest one-to-one pairing of queries and objects."""
-    # The solver would never finish on a NaN.
-    cost = jnp.where(is_object & jnp.isfinite(cost), cost, _PADDING_COST)
-    pairs: tuple[Int[Array, "k"], Int[Array, "k"]] = optax.assignment.hungarian_algorithm(cost)
-    return jnp.zeros(cost.shape, bool).at[pairs].set(True) & is_object
 
 
 def decode(queries: Queries, extent: Extent) -> Detections:
