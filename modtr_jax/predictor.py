@@ -107,8 +107,11 @@ class Predictor:
         """Each input's result, in order. Neighbours on one canvas share a batch."""
         pending: Iterable[Prediction] = ()
         for _, on_one_canvas in itertools.groupby(inputs, lambda each: each.canvas):
+            size = self._mesh.size
             while batch := list(itertools.islice(on_one_canvas, self.batch_size)):
-                started = self._start(batch, with_translations)
+                # A lone frame need not pay for a whole batch. After one, padding spares a second compilation.
+                size = self.batch_size if len(batch) > size else size
+                started = self._start(batch, size, with_translations)
                 yield from pending  # fetched one batch late, so that an accelerator never waits for the host
                 pending = started
         yield from pending
@@ -126,11 +129,12 @@ class Predictor:
     def translate(self, frame: Frame) -> Float[np.ndarray, "h w 3"]:
         """What the detector is shown."""
         read = self.read(frame)
-        return read.without_padding(np.asarray(self._prepare([read])[0])[0])
+        return read.without_padding(np.asarray(self._prepare([read], self._mesh.size)[0])[0])
 
     def warm(self) -> None:
-        """Compiles for every declared canvas."""
-        list(self.stream(Input(np.zeros((*size, 3), np.uint16), size, size) for size in self.canvases))
+        """Compiles for every declared canvas, for a lone frame and for a batch."""
+        for size, count in itertools.product(self.canvases, {self._mesh.size, self.batch_size}):
+            list(self.stream([Input(np.zeros((*size, 3), np.uint16), size, size)] * count))
 
     @property
     def merges(self) -> bool:
@@ -145,13 +149,13 @@ class Predictor:
     def _detector_variables(self) -> Variables:
         return on_devices(self.model.detector_variables(self.variables))
 
-    def _prepare(self, batch: Sequence[Input]) -> tuple[Images, Images, Extent]:
-        pixels = np.stack([each.pixels for each in batch] + [batch[0].pixels] * (self.batch_size - len(batch)))
+    def _prepare(self, batch: Sequence[Input], size: int) -> tuple[Images, Images, Extent]:
+        pixels = np.stack([each.pixels for each in batch] + [batch[0].pixels] * (size - len(batch)))
         translator = join(translator=part(self.variables, "translator"))
         return _prepare(self.model, self._mesh, translator, place(pixels, self._mesh, _SPLIT))
 
-    def _start(self, batch: Sequence[Input], with_translations: bool) -> Iterator[Prediction]:
-        images, canvas, extent = self._prepare(batch)
+    def _start(self, batch: Sequence[Input], size: int, with_translations: bool) -> Iterator[Prediction]:
+        images, canvas, extent = self._prepare(batch, size)
         found = _detect(self.model.detector, self._mesh, self._detector_variables, canvas, extent)
         return _unbatch(batch, found, images if with_translations else None)
 
