@@ -33,6 +33,7 @@ safetensors.torch.save_file(model.state_dict(), sys.argv[2])
 
 def contender(workload: Workload, folder: Path, variant: str) -> Callable[[], object]:
     torch.backends.cudnn.benchmark = True
+    torch.backends.cuda.matmul.allow_tf32 = True  # as JAX does, and as cuDNN's convolutions do already
     if variant == "keeping memory":
         from modtr_jax.memory import keep_freed_memory
 

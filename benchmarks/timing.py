@@ -12,6 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
+from types import ModuleType
 
 Contender = Callable[[], Callable[[], object]]
 """Sets itself up, and returns the job to time. A job with a loop of its own calls `end_lap` from there."""
@@ -84,16 +85,23 @@ def _serve(contender: Contender, pipe: Connection) -> None:
     global _to_referee
     _to_referee = pipe
     job = contender()
+    job()
+    if torch := _torch_on_gpu():
+        torch.cuda.reset_peak_memory_stats()  # cuDNN's search for algorithms takes far more than a later step
     while True:
-        job()
         end_lap()
+        job()
+
+
+def _torch_on_gpu() -> ModuleType | None:
+    torch = sys.modules.get("torch")
+    return torch if torch and torch.cuda.is_initialized() else None
 
 
 def _peak_bytes() -> int:
-    torch, jax = sys.modules.get("torch"), sys.modules.get("jax")
-    if torch and torch.cuda.is_initialized():
+    if torch := _torch_on_gpu():
         return torch.cuda.max_memory_allocated()
-    if jax and jax.default_backend() != "cpu":
+    if (jax := sys.modules.get("jax")) and jax.default_backend() != "cpu":
         return jax.local_devices()[0].memory_stats()["peak_bytes_in_use"]
     # Not `ru_maxrss`, which a process inherits from its parent.
     return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
