@@ -1,4 +1,4 @@
-"""A translator alone in front of DETR, for one pass over MSRS. docs/results.md has its score and run time.
+"""A translator alone in front of DETR, for one pass over MSRS. docs/choosing.md has its score and run time.
 
 python train.py --config configs/msrs_detr.py --config.data.root=msrs/infrared
 """
