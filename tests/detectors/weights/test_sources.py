@@ -45,7 +45,8 @@ def test_a_failed_download_names_the_remedy_and_leaves_nothing(server, tmp_path,
 
 def test_a_failed_hub_download_ends_the_command_with_the_remedy(server, tmp_path):
     command = [sys.executable, "-c", "from modtr_jax.cli import main; main()", "convert", "detr", "--out", "x"]
-    environment = os.environ | {"HF_ENDPOINT": server.rstrip("/"), "HF_HUB_CACHE": str(tmp_path / "hub")}
+    hub = str(tmp_path / "hub")
+    environment = os.environ | {"HF_ENDPOINT": server.rstrip("/"), "HF_HOME": hub, "HF_HUB_CACHE": hub}
     result = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 2
     assert "hf download facebook/detr-resnet-50" in result.stderr
