@@ -10,7 +10,8 @@ from modtr_jax import detectors
 from modtr_jax.detectors.architectures import ARCHITECTURES
 from tests import oracles, tiny
 
-# Two devices, so that every run in the tests goes through a real mesh.
+# Two CPU devices, even beside an accelerator, so that every run in the tests goes through a real mesh.
+jax.config.update("jax_platforms", os.environ.get("JAX_PLATFORMS", "cpu"))
 jax.config.update("jax_num_cpu_devices", 2)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
